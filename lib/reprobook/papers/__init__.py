@@ -1,0 +1,1 @@
+"""One package for each paper: its method and its baselines. No paper imports another."""
