@@ -1,0 +1,231 @@
+"""Finds a table in a text: its delimiter, its header and its data rows."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from reprobook.data.numerals import MISSING, is_number, is_text
+from reprobook.data.splitting import (
+    DELIMITERS,
+    SPACES,
+    UNSPLIT,
+    Row,
+    declared_delimiter,
+    split_rows,
+)
+from reprobook.errors import InputError
+
+SAMPLE_ROWS = 200  # the delimiter and the header are judged on this many rows
+EVIDENCE_ROWS = 20  # and the kind of a column on this many
+
+_PROSE_COMMENT = re.compile(r"(#+|//|%)(\s|$)")
+_RULE = re.compile(r":?[-=]{2,}[-=+: ]*")
+_YEAR = re.compile(r"(19|20)\d\d")
+
+
+class Table(NamedTuple):
+    """Text cells by column name, and the line on which each row starts."""
+
+    columns: dict[str, tuple[str, ...]]
+    lines: list[int]
+    delimiter: str
+
+
+def find_table(text: str, expected: Collection[str]) -> Table:
+    """The table in `text`. `expected` holds names that the header is known to have."""
+    delimiter, text = declared_delimiter(text)
+    delimiter = delimiter or _choose_delimiter(text, expected)
+    rows = list(split_rows(text, delimiter))
+    position, header = _find_header(rows[:SAMPLE_ROWS], expected)
+    body = _data_rows(header, rows[position + 1 :])
+    return Table(_named_columns(header, body), [row.line for row in body], delimiter)
+
+
+def _choose_delimiter(text: str, expected: Collection[str]) -> str:
+    samples = {delimiter: _sample(text, delimiter) for delimiter in (*DELIMITERS, SPACES, UNSPLIT)}
+    bodies = {delimiter: _body(rows, expected) for delimiter, rows in samples.items()}
+    likely = [delimiter for delimiter in DELIMITERS if _splits_most(samples[delimiter])]
+    if readable := [delimiter for delimiter in likely if bodies[delimiter]]:
+        return max(readable, key=lambda delimiter: _fit(bodies[delimiter], samples[delimiter]))
+    if _splits_most(samples[SPACES]) and _number_columns(bodies[SPACES]):
+        return SPACES
+    # What is left is a single column, or a faulty table that its own delimiter explains best.
+    first = _uncommented(samples[UNSPLIT])[:1]
+    for delimiter in DELIMITERS:
+        if first and not likely and len(_uncommented(samples[delimiter] or first)[0].cells) > 1:
+            return delimiter
+    if likely and not _number_columns(bodies[UNSPLIT]):
+        return likely[0]
+    return UNSPLIT
+
+
+def _sample(text: str, delimiter: str) -> list[Row]:
+    """The first rows, as far as the quotes make sense under `delimiter`."""
+    rows: list[Row] = []
+    with suppress(InputError):
+        rows.extend(islice(split_rows(text, delimiter), SAMPLE_ROWS))
+    return rows
+
+
+def _uncommented(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if not row.commented] or rows
+
+
+def _splits_most(rows: list[Row]) -> bool:
+    """Judged on the later rows, which are past any titles."""
+    rows = _uncommented(rows)
+    later = rows[len(rows) // 2 :]
+    split = sum(len(row.cells) > 1 for row in later)
+    return split > 0 and 2 * split >= len(later)
+
+
+def _body(rows: list[Row], expected: Collection[str]) -> list[Row]:
+    """The rows below the header, or none if there is no header."""
+    try:
+        return rows[_find_header(rows, expected)[0] + 1 :]
+    except InputError:
+        return []
+
+
+def _fit(body: list[Row], sample: list[Row]) -> tuple[int, int]:
+    """The right delimiter leaves numbers whole, and gives rows of one length."""
+    last = body[-EVIDENCE_ROWS:]
+    digits = sum(len(cell) for row in last for cell in row.cells if is_number(cell))
+    return digits, max(Counter(len(row.cells) for row in sample).values())
+
+
+def _number_columns(rows: list[Row]) -> list[int]:
+    """The positions of the columns that begin with more numbers than words."""
+    balance: Counter[int] = Counter()
+    for row in _uncommented(rows)[:EVIDENCE_ROWS]:
+        for position, cell in enumerate(row.cells):
+            if cell not in MISSING:
+                balance[position] += 1 if is_number(cell) else -1
+    return [position for position, surplus in balance.items() if surplus > 0]
+
+
+def _words_over_numbers(row: Row, below: list[Row]) -> int:
+    """How many columns of numbers have a word in `row`: the sign of a header."""
+    return sum(is_text(row.cells[i]) for i in _number_columns(below) if i < len(row.cells))
+
+
+def _find_header(rows: list[Row], expected: Collection[str]) -> tuple[int, Row]:
+    """The header and its position. Only comments and titles may stand above it."""
+    if not rows:
+        raise InputError("The file holds delimiters but no values.")
+    plain = _uncommented(rows)
+    extents = Counter(row.extent for row in plain if len(row.filled) > 1)
+    width = extents.most_common(1)[0][0] if extents else 1
+    position = rows.index(next(row for row in plain if row.extent >= width))
+    if _is_wide_title(rows[position], rows[position + 1 :], expected):
+        position += 1
+    header, below = rows[position], rows[position + 1 :]
+    evident = _words_over_numbers(header, below) > 0 or _names_all(header, expected)
+
+    if position and not evident:
+        above = rows[position - 1]
+        if above.commented and (named := _commented_header(above, header)):
+            return position - 1, named
+        if not above.commented and len(above.filled) > 1 and not header.after_gap:
+            return position - 1, above  # a header that is too short, not a title
+    if not evident and _holds_values(header, below):
+        raise InputError(
+            f"{header} holds numbers where the column names should be. Add a header line, "
+            "or list the names in `numeric` if they are numbers."
+        )
+    return position, header
+
+
+def _names_all(row: Row, expected: Collection[str]) -> bool:
+    return bool(expected) and set(expected) <= set(row.cells)
+
+
+def _is_wide_title(row: Row, below: list[Row], expected: Collection[str]) -> bool:
+    """Whether `row` is a title with as many cells as the header that follows it."""
+    if len(below) < 2 or below[0].commented or any(map(is_number, below[0].cells)):
+        return False
+    if expected:
+        return _names_all(below[0], expected) and not _names_all(row, expected)
+    set_apart = below[0].after_gap and not below[1].after_gap
+    return set_apart and _words_over_numbers(below[0], below[1:]) >= min(2, len(row.filled))
+
+
+def _commented_header(comment: Row, first: Row) -> Row | None:
+    """A header such as `# x y` from NumPy, or one whose first name is `#` or `#id`."""
+    mark, *names = comment.cells
+    prose = _PROSE_COMMENT.match(mark)
+    if prose and prose.end() == len(mark):
+        if comment.extent == first.extent + 1:
+            return comment._replace(cells=names) if any(map(is_number, first.cells)) else None
+    elif prose:
+        if not any(map(is_number, first.cells)):
+            return None
+        comment = comment._replace(cells=[mark[prose.end() :].strip(), *names])
+    wide_enough = comment.extent >= first.extent and len(first.cells) >= comment.extent
+    return comment if wide_enough and not any(map(is_number, comment.cells)) else None
+
+
+def _holds_values(row: Row, below: list[Row]) -> bool:
+    """Whether `row` has numbers, other than years that head columns of something else."""
+    return any(
+        not _YEAR.fullmatch(cell)
+        or any(i < len(other.cells) and _YEAR.fullmatch(other.cells[i]) for other in below)
+        or len(row.filled) == sum(map(is_number, row.cells))
+        for i, cell in enumerate(row.cells)
+        if is_number(cell)
+    )
+
+
+def _data_rows(header: Row, rows: list[Row]) -> list[Row]:
+    width = header.extent
+    if rows and all(map(_RULE.fullmatch, rows[0].filled)):  # the line under a Markdown header
+        rows = rows[1:]
+    rows = [row for row in rows if not (row.commented and _is_comment(row, width))]
+    if _number_columns(rows):  # joined files repeat their header
+        rows = [row for row in rows if row.cells != header.cells]
+    if not rows:
+        raise InputError(f"{header} is taken as the header, and no data rows follow it.")
+    for row in rows:
+        if len(row.cells) < width or row.extent > width:
+            count, mend = (
+                (len(row.cells), "Add the missing cells, or start the line with '# ' if a note")
+                if len(row.cells) < width
+                else (row.extent, "Name every column, and quote values that hold the delimiter")
+            )
+            raise InputError(
+                f"{row} has {count} cell{'s' * (count > 1)}, but the header on line "
+                f"{header.line} has {width}. {mend}."
+            )
+    return rows
+
+
+def _is_comment(row: Row, width: int) -> bool:
+    """Tells a comment from a data row that starts with a value such as `#12` or `#N/A`."""
+    if not _PROSE_COMMENT.match(row.filled[0]):
+        return len(row.cells) == 1 < width
+    if len(row.filled) > 1 and row.extent <= width <= len(row.cells):
+        if any(map(is_number, row.cells)):
+            raise InputError(
+                f"{row} could be a comment or a data row. Delete it, or quote its first cell."
+            )
+        return row.filled[0] != "#"
+    return True
+
+
+def _named_columns(header: Row, rows: list[Row]) -> dict[str, tuple[str, ...]]:
+    columns: dict[str, tuple[str, ...]] = {}
+    cells_by_column = zip(*(row.cells for row in rows), strict=False)
+    for position, (name, cells) in enumerate(zip(header.cells, cells_by_column, strict=False), 1):
+        if not name and not any(cells):
+            continue
+        name = unicodedata.normalize("NFC", " ".join(name.split())) or f"column {position}"
+        if name in columns:
+            raise InputError(
+                f"Line {header.line} names two columns {name!r}. Give each a name of its own."
+            )
+        columns[name] = cells
+    return columns
