@@ -1,4 +1,4 @@
-"""Methods and machinery behind the reprobook chapters. Importing this package loads nothing heavy."""
+"""The methods and machinery behind the chapters. Importing this loads nothing heavy."""
 
 from reprobook.errors import InputError
 

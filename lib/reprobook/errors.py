@@ -1,4 +1,4 @@
-"""The error that bad input raises, and the hint that goes with a misspelt name."""
+"""The errors that users are meant to see, and the hint that goes with a misspelt name."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -14,3 +14,7 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     nearest = get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+class ChapterFailed(RuntimeError):
+    """A chapter could not be run, published or built, though the command itself was sound."""
