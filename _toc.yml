@@ -1,0 +1,28 @@
+format: jb-book
+root: book/index
+parts:
+  - caption: Overview
+    chapters:
+      - file: book/scoreboard
+      - file: book/notation
+  - caption: Theory and decisions
+    chapters:
+      - file: notebooks/routed_rlct
+      - file: notebooks/robust_mdp
+  - caption: Shift, causes and applications
+    chapters:
+      - file: notebooks/root_cause
+  - caption: Guide
+    chapters:
+      - file: book/guide/install
+      - file: book/guide/running
+      - file: book/guide/data
+      - file: book/guide/own-data
+      - file: book/guide/tables
+      - file: book/guide/records
+      - file: book/guide/writing
+      - file: book/guide/testing
+  - caption: Reference
+    chapters:
+      - file: book/status
+      - file: book/bibliography

@@ -1,0 +1,1 @@
+"""Runs, publishes, checks and builds notebooks. It knows nothing of the papers in them."""

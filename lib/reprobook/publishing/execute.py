@@ -1,0 +1,128 @@
+"""Executes a chapter through papermill, in a kernel that never outlives the run."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import papermill
+from jupyter_client import AsyncKernelManager
+from jupyter_client.kernelspec import KernelSpecManager
+from nbclient.exceptions import DeadKernelError
+from nbformat import NotebookNode
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from reprobook.errors import ChapterFailed, InputError
+from reprobook.files import write_atomically
+from reprobook.parameters import Value
+from reprobook.publishing.notebooks import serialise, source_notebook, tags
+from reprobook.publishing.project import Chapter
+from reprobook.publishing.stored import result_of
+from reprobook.records import Record
+
+
+def execute(
+    chapter: Chapter, overrides: Mapping[str, Value], folder: Path
+) -> tuple[NotebookNode, Record]:
+    """The executed notebook and its record.
+
+    A run that stops early is kept as `SLUG.partial.ipynb` in `folder`. A cell's `InputError` is
+    raised again as such, and any other failure as `ChapterFailed`.
+    """
+    source = source_notebook(chapter)
+    partial = folder / f"{chapter.slug}.partial.ipynb"
+    label = f"{chapter.slug} ({overrides.get('profile', 'book')})"
+    with _Tracker(label, source, injected=bool(overrides)) as tracker, _own_kernel() as kernel:
+        try:
+            notebook = papermill.execute_notebook(
+                source_notebook(chapter),
+                None,
+                parameters=dict(overrides),
+                progress_bar=False,
+                kernel_manager_class=kernel,
+                on_cell_start=tracker.enter,
+            )
+        except (papermill.PapermillExecutionError, DeadKernelError, KeyboardInterrupt) as error:
+            write_atomically(partial, serialise(tracker.so_far()))
+            if isinstance(error, KeyboardInterrupt):
+                raise
+            if isinstance(error, DeadKernelError):
+                cause = "the kernel died, perhaps for lack of memory"
+            elif error.ename == InputError.__name__:
+                raise InputError(f"{chapter.slug}: {error.evalue}") from None
+            else:
+                cause = f"{error.ename}: {error.evalue}"
+            raise ChapterFailed(
+                f"{chapter.slug} failed in {tracker.place()}: {cause}\n"
+                f"The notebook so far is in {partial}."
+            ) from None
+    result = result_of(notebook)
+    if result is None:
+        write_atomically(partial, serialise(notebook))
+        raise ChapterFailed(f"{chapter.slug} never called `run.finish`. Its run is in {partial}.")
+    partial.unlink(missing_ok=True)
+    return notebook, result.record
+
+
+@contextmanager
+def _own_kernel() -> Iterator[type[AsyncKernelManager]]:
+    """A kernel of this interpreter, whatever else is installed as `python3`, on private sockets."""
+    with tempfile.TemporaryDirectory(prefix="reprobook-") as folder:
+
+        class Manager(AsyncKernelManager):
+            def __init__(self, **options: Any) -> None:
+                sockets = str(Path(folder, "kernel"))
+                if os.name == "posix" and len(sockets) < 90:  # socket paths are limited in length
+                    options |= {"transport": "ipc", "ip": sockets}
+                super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+
+        yield Manager
+
+
+class _Tracker:
+    """Follows the run cell by cell: a bar on a terminal, and a line for each section in a log."""
+
+    def __init__(self, label: str, source: NotebookNode, injected: bool) -> None:
+        self._label, self._source, self._section = label, source, ""
+        self._entered: list[NotebookNode] = []
+        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        self._bar = Progress(
+            BarColumn(bar_width=20),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            transient=True,
+            disable=not self._console.is_terminal,
+        )
+        self._total = len(source.cells) + injected
+        self._task = self._bar.add_task(label, total=self._total)
+
+    def __enter__(self) -> "_Tracker":
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.stop()
+
+    def enter(self, cell: NotebookNode, cell_index: int) -> None:
+        self._entered.append(cell)
+        if cell.cell_type == "markdown" and (found := re.findall(r"(?m)^##? (.+)", cell.source)):
+            self._section = found[-1]
+            if not self._console.is_terminal:
+                self._console.print(f"{self._label} {cell_index + 1}/{self._total} {self._section}")
+        self._bar.update(
+            self._task, completed=cell_index, description=f"{self._label}: {self._section}"
+        )
+
+    def place(self) -> str:
+        first_line = self._entered[-1].source.partition("\n")[0] if self._entered else ""
+        return f'cell {len(self._entered)} (`{first_line}`, under "{self._section}")'
+
+    def so_far(self) -> NotebookNode:
+        reached = sum("injected-parameters" not in tags(cell) for cell in self._entered)
+        return NotebookNode(self._source, cells=self._entered + self._source.cells[reached:])

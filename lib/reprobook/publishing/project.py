@@ -1,0 +1,88 @@
+"""Where the book's files are, and what a chapter says of itself. Light enough for `list`."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from reprobook.errors import InputError, unknown_name
+
+
+@dataclass(frozen=True)
+class Chapter:
+    root: Path
+    slug: str
+
+    @property
+    def source(self) -> Path:
+        return self.root / "notebooks" / f"{self.slug}.py"
+
+    @property
+    def published(self) -> Path:
+        return self.source.with_suffix(".ipynb")
+
+    @property
+    def smoke_record(self) -> Path:
+        return self.root / "notebooks" / "smoke" / f"{self.slug}.json"
+
+    @cached_property
+    def text(self) -> str:
+        """The source, read once so that an edit during a run cannot be mixed into it."""
+        return self.source.read_text(encoding="utf-8")
+
+    @property
+    def title(self) -> str:
+        heading = re.search(r"^# # (.+)$", self.text, re.MULTILINE)
+        return heading[1] if heading else self.slug
+
+    @property
+    def data(self) -> list[str]:
+        """The registered data sets that the book and paper profiles read."""
+        return self._header.get("data", [])
+
+    @property
+    def claim_ids(self) -> list[str]:
+        return [f"C{number}" for number in range(1, self._header["claims"] + 1)]
+
+    @cached_property
+    def _header(self) -> dict[str, Any]:
+        block = re.match(r"# ---\n(.*?)^# ---$", self.text, re.DOTALL | re.MULTILINE)
+        try:
+            header = yaml.safe_load(re.sub(r"(?m)^# ?", "", block[1] if block else ""))
+        except yaml.YAMLError:
+            header = None
+        match header:
+            case {"jupyter": {"reprobook": {"claims": int()} as settings}}:
+                return dict(settings)
+        raise InputError(
+            f"notebooks/{self.source.name} needs a header with `claims:` under "
+            "`jupyter: reprobook:`. See book/guide/writing.md."
+        )
+
+
+def find_root() -> Path:
+    """The checkout around the working folder, or else the one that this package came from."""
+    here = Path.cwd()
+    for folder in [here, *here.parents, Path(__file__).parents[3]]:
+        if all((folder / name).exists() for name in ("_toc.yml", "book", "notebooks")):
+            return folder
+    raise InputError("No reprobook checkout was found. Run the command inside one.")
+
+
+def all_chapters(root: Path) -> list[Chapter]:
+    """Every chapter in the book's order, then any that the table of contents does not list."""
+    listed = re.findall(r"^[^#\n]*file: notebooks/(\w+)", (root / "_toc.yml").read_text(), re.M)
+    present = {path.stem for path in (root / "notebooks").glob("*.py")}
+    slugs = [slug for slug in listed if slug in present] + sorted(present.difference(listed))
+    return [Chapter(root, slug) for slug in slugs]
+
+
+def named_chapters(root: Path, slugs: list[str]) -> list[Chapter]:
+    known = {chapter.slug: chapter for chapter in all_chapters(root)}
+    for slug in slugs:
+        if slug not in known:
+            raise unknown_name("chapter", slug, known)
+    return [known[slug] for slug in dict.fromkeys(slugs)]
