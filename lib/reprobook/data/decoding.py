@@ -4,7 +4,7 @@ import codecs
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from reprobook.errors import InputError
@@ -25,7 +25,8 @@ _SIGNATURES = {
     b"{\\rtf": "a rich text document. Save it as plain text",
     b"%PDF-": "a PDF document. Export the data as CSV",
 }
-_CONTROL_BYTES = bytes([*range(0x09), *range(0x0E, 0x20)])
+_CONTROLS = [chr(code) for code in (*range(0x09), *range(0x0E, 0x20))]
+_CODE_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _UTF8_LETTER = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|\xe2[\x80-\xbf]{2}")
 
 
@@ -55,11 +56,18 @@ def read_text(path: FilePath) -> str:
 
     # Joined files have byte-order marks inside, and DOS programs end a file with Ctrl-Z.
     text = _decode(content).replace("\ufeff", "").rstrip("\x1a")
-    if any(chr(byte) in text for byte in _CONTROL_BYTES):
-        raise InputError("This is a binary file, not text. Export the data as CSV.")
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    if found := [text.index(control) for control in _CONTROLS if control in text]:
+        line = text.count("\n", 0, min(found)) + 1
+        raise InputError(
+            f"Line {line} has the control character {text[min(found)]!r}, as binary files do. "
+            "Remove it, or export the data as CSV."
+        )
+    if "```" in text:  # copied from a Markdown page
+        text = _CODE_FENCE.sub("", text)
     if not text.strip():
         raise InputError("The file is empty.")
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def _decode(content: bytes) -> str:
@@ -67,13 +75,11 @@ def _decode(content: bytes) -> str:
     try:
         return content.decode(encoding or "utf-8")
     except UnicodeDecodeError as error:
-        if encoding is None and b"\0" in content:
-            return content.decode("latin-1")  # refused as binary by the caller
         if encoding is None and not _UTF8_LETTER.search(content):
-            try:
+            with suppress(UnicodeDecodeError):
                 return content.decode("cp1252")
-            except UnicodeDecodeError:
-                pass
+        if encoding is None and b"\0" in content:
+            raise InputError("This is a binary file, not text. Export the data as CSV.") from None
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(
             f"Line {line} has the byte {content[error.start]:#04x}, which does not fit the "

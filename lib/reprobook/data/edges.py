@@ -4,31 +4,43 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from reprobook.data.decoding import FilePath, naming, read_text
 from reprobook.data.splitting import (
     DELIMITERS,
     SPACES,
-    UNSPLIT,
     Row,
     declared_delimiter,
     shown,
     split_rows,
+    without_quoted_words,
 )
 from reprobook.errors import InputError, unknown_name
 
 Edge = tuple[int, str, str]  # line, parent, child
 
 _PARENT_WORDS = {"from", "source", "src", "parent", "cause", "origin", "start", "upstream"}
-_CHILD_WORDS = {"to", "target", "dst", "child", "effect", "destination", "end", "downstream"}
+_CHILD_WORDS = {
+    "to",
+    "target",
+    "dst",
+    "child",
+    "children",
+    "effect",
+    "destination",
+    "end",
+    "downstream",
+}
 _HEADER_FILLERS = {"node", "id", "name", "variable", "var", "vertex"}
 
+_COMMENT_MARKS = ("#", "//")
 _ARROW = re.compile(r"\s*(<?[-–—]+>|<?=+>|<[-–—]+|[→⟶←↔]|(?<=\s)[-o<]-[-o>]?(?=\s))\s*")
 _FORWARD = re.compile(r"[-–—=]+>|[→⟶]")
 _BACKWARD = re.compile(r"<[-–—]+|←")
 _LIST_MARK = re.compile(r"^(\d+[.)]|[-*•])\s+(?=\w|\")")
-_TRAILING_COMMENT = re.compile(r"\s+(#|//)(\s.*|[^\W\d].*)?$")
+_TRAILING_NOTE = re.compile(r'\s+((#|//)(?!\d)[^"]*|\{.*\}\s*)$')  # NetworkX appends {...}
+_TETRAD_PROPERTIES = re.compile(r"(?<=\w)(\s+(dd|pd|nl|pl))*(\s+\[.*)?\s*$")
 _TETRAD_HEADING = re.compile(r"graph ([a-z ]+):", re.IGNORECASE)
 _HOW = "Write one edge a line, as 'parent,child' or 'parent -> child', and start notes with '#'."
 
@@ -45,28 +57,39 @@ def read_edges(path: FilePath, *, nodes: Iterable[str] | None = None) -> list[tu
         raise InputError(f"nodes must be a list of names, not {nodes!r}.")
     with naming(path):
         delimiter, text = declared_delimiter(read_text(path))
-        lines = _edge_lines(text)
-        if any(map(_ARROW.search, lines)):
+        lines = _edge_lines(text, known)
+        written = [line for line in lines if line.strip()]
+        if any(map(_ARROW.search, written[len(written) // 2 :])):
             edges = list(_arrow_edges(lines, known))
         else:
-            edges = list(_column_edges(_split("\n".join(lines), delimiter), known))
+            rows = _split("\n".join(lines), delimiter)
+            edges = _column_edges(rows, known, child_first=_comment_puts_child_first(text))
         if not edges:
             raise InputError(f"The file holds no edges. {_HOW}")
         pairs = [(_node(a, line, known), _node(b, line, known)) for line, a, b in edges]
     return list(dict.fromkeys(pairs))
 
 
-def _edge_lines(text: str) -> list[str]:
+def _edge_lines(text: str, known: list[str] | None) -> list[str]:
     """Every line, with comments and the other sections of a Tetrad graph made blank."""
-    lines, in_edges = [], True
+    marked_nodes = tuple(node for node in known or () if node.startswith(_COMMENT_MARKS))
+    lines, section = [], None
     for line in text.split("\n"):
-        if heading := _TETRAD_HEADING.match(line.strip(' \t"')):
-            in_edges = heading[1].lower() == "edges"
-        comment = line.lstrip().startswith(("#", "//", "% "))
-        if heading or not in_edges or comment:
+        start = line.lstrip()
+        if heading := _TETRAD_HEADING.match(start):
+            section = heading[1].lower()
+        comment = start.startswith(_COMMENT_MARKS) and not start.startswith(marked_nodes)
+        if heading or comment or section not in (None, "edges"):
             line = ""
-        lines.append(line if '"' in line else _TRAILING_COMMENT.sub("", line))
+        lines.append((_TETRAD_PROPERTIES if section else _TRAILING_NOTE).sub("", line))
     return lines
+
+
+def _comment_puts_child_first(text: str) -> bool:
+    """Whether the comments at the top include a header such as `# child, parent`."""
+    lines = filter(None, map(str.strip, text.split("\n")))
+    comments = takewhile(lambda line: line.startswith(_COMMENT_MARKS), lines)
+    return any(list(map(_role, re.findall(r"\w+", c))) == ["child", "parent"] for c in comments)
 
 
 def _arrow_edges(lines: list[str], known: list[str] | None) -> Iterator[Edge]:
@@ -95,31 +118,34 @@ def _arrow_edges(lines: list[str], known: list[str] | None) -> Iterator[Edge]:
 
 
 def _split(text: str, declared: str | None) -> list[Row]:
-    """The rows under the delimiter that splits the most lines, or else split at spaces."""
-    if declared:
-        return list(split_rows(text, declared))
-    delimiter = max(DELIMITERS, key=lambda d: sum(d in line for line in text.split("\n")))
-    rows = list(split_rows(text, delimiter if delimiter in text else SPACES))
-    if any(len(row.filled) > 1 for row in rows[len(rows) // 2 :]):
-        return rows
-    return list(split_rows(text, SPACES if delimiter in text else UNSPLIT))
+    """The rows under the delimiter that most of the later lines have, or else split at spaces."""
+    bare = without_quoted_words(text)
+    lines = [line.strip(" \t") for line in bare.split("\n") if line.strip(" ,;\t")]
+    counts = {d: sum(d in line for line in lines[len(lines) // 2 :]) for d in DELIMITERS}
+    likeliest = max(counts, key=counts.__getitem__)
+    return list(split_rows(text, declared or (likeliest if counts[likeliest] else SPACES)))
 
 
-def _column_edges(rows: list[Row], known: list[str] | None) -> Iterator[Edge]:
+def _column_edges(rows: list[Row], known: list[str] | None, child_first: bool) -> list[Edge]:
     for position, header in enumerate(rows):
         if columns := _header_columns(header.cells, known):
-            for row in rows[position + 1 :]:
-                if row.cells != header.cells:
-                    yield _edge_under_header(row, header, columns)
-            return
-        if _could_be_edge(header, known):
-            break
-    if known is not None:
-        rows = _without_heading(rows, known)
+            above, below = rows[:position], rows[position + 1 :]
+            body = [row for row in below if row.cells != header.cells]  # joined files repeat it
+            edges = [_edge_under_header(row, header, columns) for row in body]
+            recurs = {header.cells[i] for i in columns} & {n for _, *pair in edges for n in pair}
+            if any(_could_be_edge(row, known) for row in above) or (recurs and known is None):
+                raise InputError(
+                    f"{header} could be a header or an edge. Pass `nodes`, or start every line "
+                    "that is not an edge with '#'."
+                )
+            return edges
+
+    rows = _without_heading(rows, known)
     for row in rows:
-        if len(row.filled) != 2:
+        if len(row.filled) != 2 or row.cells[row.extent - 2 : row.extent] != row.filled:
             raise InputError(f"{row} is not a pair of names. {_HOW}")
-        yield row.line, row.filled[0], row.filled[1]
+    parent, child = (1, 0) if child_first else (0, 1)
+    return [(row.line, row.filled[parent], row.filled[child]) for row in rows]
 
 
 def _edge_under_header(row: Row, header: Row, columns: tuple[int, int]) -> Edge:
@@ -130,20 +156,21 @@ def _edge_under_header(row: Row, header: Row, columns: tuple[int, int]) -> Edge:
 
 def _header_columns(cells: list[str], known: list[str] | None) -> tuple[int, int] | None:
     """Where the parent and the child stand, if `cells` are a header such as from, to."""
-    roles = [
-        " ".join(w for w in re.findall(r"[a-z]+", _words(cell)) if w not in _HEADER_FILLERS)
-        for cell in cells
-    ]
-    parents = [i for i, role in enumerate(roles) if role.removesuffix("s") in _PARENT_WORDS]
-    children = [i for i, role in enumerate(roles) if role.removesuffix("s") in _CHILD_WORDS]
-    if not (parents and children) or {cells[parents[0]], cells[children[0]]} <= set(known or ()):
+    if known is not None and set(filter(None, cells)) <= set(known):
         return None
-    return parents[0], children[0]
+    roles = list(map(_role, cells))
+    if known and roles in (["child", None], [None, "parent"]) and set(cells).isdisjoint(known):
+        return 1, 0  # one known word is enough, as in "affected, cause"
+    if "parent" in roles and "child" in roles:
+        return roles.index("parent"), roles.index("child")
+    return None
 
 
-def _words(name: str) -> str:
-    """`fromNode` as `from node`. A name with digits, such as `source1`, has no words."""
-    return "" if re.search(r"\d", name) else re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+def _role(name: str) -> str | None:
+    """Whether a column called `name` (`To`, `source_id`, `fromNode`) holds parents or children."""
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    word = " ".join(word for word in words if word not in _HEADER_FILLERS).removesuffix("s")
+    return "parent" if word in _PARENT_WORDS else "child" if word in _CHILD_WORDS else None
 
 
 def _could_be_edge(row: Row, known: list[str] | None) -> bool:
@@ -152,8 +179,11 @@ def _could_be_edge(row: Row, known: list[str] | None) -> bool:
     return len(row.filled) == 2
 
 
-def _without_heading(rows: list[Row], known: list[str]) -> list[Row]:
+def _without_heading(rows: list[Row], known: list[str] | None) -> list[Row]:
     """Drops titles and at most one header in other words, if they resemble no node."""
+    if known is None:
+        titled = len(rows) > 1 and len(rows[0].filled) == 1 and rows[1].after_gap
+        return rows[1:] if titled else rows
     for position, row in enumerate(rows[:-1]):
         if _could_be_edge(row, known):
             return rows[position:]
@@ -163,7 +193,8 @@ def _without_heading(rows: list[Row], known: list[str]) -> list[Row]:
 
 
 def _resembles_node(name: str, known: list[str]) -> bool:
-    return bool(get_close_matches(name.lower(), [node.lower() for node in known], cutoff=0.75))
+    alike = get_close_matches(name.lower(), [node.lower() for node in known], cutoff=0.75)
+    return bool(alike) or all(word in known for word in name.split())
 
 
 def _mentions(line: str, known: list[str]) -> bool:

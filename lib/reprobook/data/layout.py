@@ -16,13 +16,14 @@ from reprobook.data.splitting import (
     Row,
     declared_delimiter,
     split_rows,
+    without_quoted_words,
 )
 from reprobook.errors import InputError
 
 SAMPLE_ROWS = 200  # the delimiter and the header are judged on this many rows
 EVIDENCE_ROWS = 20  # and the kind of a column on this many
 
-_PROSE_COMMENT = re.compile(r"(#+|//|%)(\s|$)")
+_PROSE_COMMENT = re.compile(r"(#+|//)(\s|$)")
 _RULE = re.compile(r":?[-=]{2,}[-=+: ]*")
 _YEAR = re.compile(r"(19|20)\d\d")
 
@@ -48,19 +49,17 @@ def find_table(text: str, expected: Collection[str]) -> Table:
 def _choose_delimiter(text: str, expected: Collection[str]) -> str:
     samples = {delimiter: _sample(text, delimiter) for delimiter in (*DELIMITERS, SPACES, UNSPLIT)}
     bodies = {delimiter: _body(rows, expected) for delimiter, rows in samples.items()}
-    likely = [delimiter for delimiter in DELIMITERS if _splits_most(samples[delimiter])]
+    bare = without_quoted_words(text) if '"' in text else text
+    likely = [d for d in DELIMITERS if d in bare and _splits_most(samples[d])]
     if readable := [delimiter for delimiter in likely if bodies[delimiter]]:
         return max(readable, key=lambda delimiter: _fit(bodies[delimiter], samples[delimiter]))
     if _splits_most(samples[SPACES]) and _number_columns(bodies[SPACES]):
         return SPACES
     # What is left is a single column, or a faulty table that its own delimiter explains best.
-    first = _uncommented(samples[UNSPLIT])[:1]
-    for delimiter in DELIMITERS:
-        if first and not likely and len(_uncommented(samples[delimiter] or first)[0].cells) > 1:
-            return delimiter
-    if likely and not _number_columns(bodies[UNSPLIT]):
-        return likely[0]
-    return UNSPLIT
+    if likely:
+        return UNSPLIT if _number_columns(bodies[UNSPLIT]) else likely[0]
+    first_line = "".join(row.cells[0] for row in _uncommented(samples[UNSPLIT])[:1])
+    return next((delimiter for delimiter in DELIMITERS if delimiter in first_line), UNSPLIT)
 
 
 def _sample(text: str, delimiter: str) -> list[Row]:
@@ -124,7 +123,8 @@ def _find_header(rows: list[Row], expected: Collection[str]) -> tuple[int, Row]:
     if _is_wide_title(rows[position], rows[position + 1 :], expected):
         position += 1
     header, below = rows[position], rows[position + 1 :]
-    evident = _words_over_numbers(header, below) > 0 or _names_all(header, expected)
+    numbers = sum(map(is_number, header.cells))
+    evident = _words_over_numbers(header, below) > numbers or _names_all(header, expected)
 
     if position and not evident:
         above = rows[position - 1]
@@ -184,36 +184,48 @@ def _data_rows(header: Row, rows: list[Row]) -> list[Row]:
     width = header.extent
     if rows and all(map(_RULE.fullmatch, rows[0].filled)):  # the line under a Markdown header
         rows = rows[1:]
-    rows = [row for row in rows if not (row.commented and _is_comment(row, width))]
-    if _number_columns(rows):  # joined files repeat their header
+    has_numbers = bool(_number_columns(rows))
+    rows = [row for row in rows if not (row.commented and _is_comment(row, width, has_numbers))]
+    if has_numbers:  # joined files repeat their header
         rows = [row for row in rows if row.cells != header.cells]
     if not rows:
         raise InputError(f"{header} is taken as the header, and no data rows follow it.")
     for row in rows:
-        if len(row.cells) < width or row.extent > width:
-            count, mend = (
-                (len(row.cells), "Add the missing cells, or start the line with '# ' if a note")
-                if len(row.cells) < width
-                else (row.extent, "Name every column, and quote values that hold the delimiter")
-            )
+        if len(row.cells) < width:
             raise InputError(
-                f"{row} has {count} cell{'s' * (count > 1)}, but the header on line "
-                f"{header.line} has {width}. {mend}."
+                f"{row} has only {len(row.cells)} of the {width} cells of the header on line "
+                f"{header.line}. Add the missing cells, or start the line with '# ' if a note."
             )
+        if row.extent > width:
+            raise InputError(
+                f"{row} has {row.extent} cells, but the header on line {header.line} has {width}. "
+                "Name every column, and quote values that hold the delimiter."
+            )
+    if _is_second_header(rows[0], rows[1:]):
+        raise InputError(
+            f"{rows[0]} has words above columns of numbers, like units or a second header. "
+            f"Keep one header line: this one, or line {header.line}."
+        )
     return rows
 
 
-def _is_comment(row: Row, width: int) -> bool:
+def _is_comment(row: Row, width: int, has_numbers: bool) -> bool:
     """Tells a comment from a data row that starts with a value such as `#12` or `#N/A`."""
-    if not _PROSE_COMMENT.match(row.filled[0]):
-        return len(row.cells) == 1 < width
-    if len(row.filled) > 1 and row.extent <= width <= len(row.cells):
-        if any(map(is_number, row.cells)):
-            raise InputError(
-                f"{row} could be a comment or a data row. Delete it, or quote its first cell."
-            )
-        return row.filled[0] != "#"
+    first = row.filled[0]
+    if not _PROSE_COMMENT.match(first):
+        return len(row.cells) == 1 < width and not first.lstrip("#/")[:1].isdigit()
+    fits = len(row.filled) > 1 and row.extent <= width <= len(row.cells)
+    if fits and (not has_numbers or any(map(is_number, row.cells))):
+        raise InputError(
+            f"{row} could be a comment or a data row. Delete it, or quote its first cell."
+        )
     return True
+
+
+def _is_second_header(row: Row, below: list[Row]) -> bool:
+    if any(map(is_number, row.cells)) or not _words_over_numbers(row, below):
+        return False
+    return len(_number_columns(below)) > 1 or any(cell[0] in "([" for cell in row.filled)
 
 
 def _named_columns(header: Row, rows: list[Row]) -> dict[str, tuple[str, ...]]:

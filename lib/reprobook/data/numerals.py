@@ -15,7 +15,7 @@ MISSING = frozenset(
 )
 
 _GROUPERS = " \u00a0\u2009\u202f'’"
-_PADDED_CODE = re.compile(r"[+-]?0[0-9]+")
+_EXACT_INTEGERS = 2**63
 _EXACT_FLOATS = 2**53  # beyond this a float skips whole numbers
 
 
@@ -23,13 +23,14 @@ def _pattern(mark: str, other: str) -> re.Pattern[str]:
     grouper = f"[{other}{_GROUPERS}]"
     thousands = rf"[1-9]\d{{0,2}}(?P<grouper>{grouper})\d{{3}}(?:(?P=grouper)\d{{3}})*"
     lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if mark == "." else ""
-    digits = rf"(?:\d+|{thousands}{lakhs})(?:[{mark}]\d*)?|[{mark}]\d+"
-    return re.compile(rf"[-+−–]?(?:(?:{digits})(?:e[-+−]?\d+)?|inf|infinity)", re.I | re.A)
+    point = "[.．]" if mark == "." else ","
+    digits = rf"(?:\d+|{thousands}{lakhs})(?:{point}\d*)?|{point}\d+"
+    return re.compile(rf"[-+−–－]?(?:(?:{digits})(?:[eE][-+−]?\d+)?|(?ai:inf|infinity))")
 
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _TO_PYTHON = {
-    mark: str.maketrans(mark + "−–", ".--", other + _GROUPERS) for mark, other in (".,", ",.")
+    mark: str.maketrans(mark + "．−–－", "..---", other + _GROUPERS) for mark, other in (".,", ",.")
 }
 
 
@@ -45,7 +46,8 @@ def is_text(cell: str) -> bool:
 
 def _value(cell: str, mark: str) -> int | float:
     plain = cell.translate(_TO_PYTHON[mark])
-    return int(plain) if len(plain) < 30 and plain.lstrip("+-").isdigit() else float(plain)
+    number = float(plain)
+    return int(plain) if plain.lstrip("+-").isdigit() and abs(number) < _EXACT_INTEGERS else number
 
 
 @dataclass
@@ -57,7 +59,9 @@ class Column:
     lines: list[int]
 
     def __post_init__(self) -> None:
-        self.distinct = [cell for cell in dict.fromkeys(self.cells) if cell not in MISSING]
+        seen = dict.fromkeys(self.cells)
+        self.distinct = [cell for cell in seen if cell not in MISSING]
+        self.complete = len(self.distinct) == len(seen)
         self.marks = {mark for mark in MARKS if all(map(_PATTERNS[mark].fullmatch, self.distinct))}
 
     def looks_numeric(self) -> bool:
@@ -66,28 +70,25 @@ class Column:
             return not any(self.cells)
         if not self.marks and not all(map(is_number, self.distinct)):
             return False
+        limit = _EXACT_INTEGERS if self.complete else _EXACT_FLOATS
         return not any(
-            _PADDED_CODE.fullmatch(cell) or (len(cell) > 15 and self._too_long(cell))
-            for cell in self.distinct
-            if cell.isdigit()
+            (cell[0] == "0" and cell != "0") or float(cell) >= limit
+            for cell in filter(str.isdigit, self.distinct)
         )
-
-    def _too_long(self, digits: str) -> bool:
-        return float(digits) >= (2**63 if MISSING.isdisjoint(self.cells) else _EXACT_FLOATS)
 
     def numbers(self, mark: str) -> list[int | float]:
         """The cells as numbers, with NaN for those that are missing."""
         values = dict.fromkeys(MISSING, math.nan) | {c: _value(c, mark) for c in self.distinct}
-        return [values[cell] for cell in self.cells]
+        return list(map(values.__getitem__, self.cells))
 
     def require_numbers(self) -> None:
         """Raises an error at the first cell that is missing or is no number."""
-        if not self.marks or not MISSING.isdisjoint(self.cells):
+        if not (self.marks and self.complete):
             for cell in dict.fromkeys(self.cells):
                 if cell in MISSING:
                     raise self.error(cell, "is a missing value. Fill it in, or delete the row.")
                 if not is_number(cell):
-                    raise self.error(cell, "is not a number. Write digits alone, with no unit.")
+                    raise self.error(cell, "is not a number. Write it like -12.5, with no unit.")
 
     def decimal_mark(self, given: str | None, elsewhere: set[str], delimiter: str) -> str:
         """The mark to read this column with; `elsewhere` holds those that other columns prove."""
@@ -119,8 +120,7 @@ class Column:
         raise self.error(
             cell,
             f"is ambiguous: it is {_value(cell, '.')} with decimal='.' and {_value(cell, ',')} "
-            "with decimal=','. Pass one of these, or save the file without thousands separators "
-            "and with another number of decimals.",
+            "with decimal=','. Pass the one that is meant.",
         )
 
     def error(self, cell: str, complaint: str) -> InputError:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
+from operator import methodcaller
 from typing import NamedTuple
 
 from reprobook.errors import InputError
@@ -12,7 +14,7 @@ UNSPLIT = "\n"  # as a delimiter: each line is one cell
 
 _PADDING = " \t\n\v\f\u00a0\u2009\u200b\u202f\u3000"
 _DECLARATION = re.compile(r'\A\s*"?sep=(\\t|.)"?[ ,;\t]*$', re.IGNORECASE | re.MULTILINE)
-_COMMENT = re.compile(r"\s*(#|//|% )")
+_COMMENT = re.compile(r"\s*(#|//)")
 
 
 class Row(NamedTuple):
@@ -52,6 +54,11 @@ def declared_delimiter(text: str) -> tuple[str | None, str]:
     return None, text
 
 
+def without_quoted_words(text: str) -> str:
+    """Blanks quoted text that stands between spaces, whose commas are no delimiters."""
+    return re.sub(r'(?<!\S)"[^"\n]*"(?!\S)', "_", text)
+
+
 def split_rows(text: str, delimiter: str) -> Iterator[Row]:
     """The rows that are not empty. A quoted cell may hold delimiters and line breaks.
 
@@ -60,6 +67,7 @@ def split_rows(text: str, delimiter: str) -> Iterator[Row]:
     """
     text += "\n"
     cell_pattern = _cell_pattern(delimiter)
+    stripped = cache(methodcaller("strip", _PADDING))  # sharing equal cells doubles the speed
     start, line, after_gap = 0, 1, False
     while start < len(text):
         end = text.index("\n", start) + 1
@@ -72,7 +80,7 @@ def split_rows(text: str, delimiter: str) -> Iterator[Row]:
             except InputError:
                 if not commented:
                     raise
-        cells = [cell.strip(_PADDING) for cell in cells]
+        cells = list(map(stripped, cells))
         if any(cells):
             yield Row(line, cells, commented, after_gap)
         after_gap = not any(cells)
@@ -87,7 +95,7 @@ def _cell_pattern(delimiter: str) -> re.Pattern[str]:
     ending = rf"{padding}\n|[{stops}]"
     quoted = r'"((?:[^"]++|"")*+)"'
     bare = rf'(?:"[^"{stops}\n]*"|(?!"))[^{stops}\n]*+'  # an opening quote has to close
-    return re.compile(rf"{padding}+(?:{quoted}(?:{padding}?)|({bare}))({ending})")
+    return re.compile(rf"{padding}+(?:{quoted}{padding}?|({bare}))({ending})")
 
 
 def _quoted_cells(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,8 @@ from reprobook.errors import InputError, unknown_name
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_TOTAL = re.compile(r"((grand )?totals?|totale|sum|summe|gesamt):?", re.IGNORECASE)
 
 
 def read_table(
@@ -59,7 +62,21 @@ def _typed_columns(table: Table, required: list[str], decimal: str | None) -> di
         if column.name in required and not all(map(math.isfinite, values)):
             cell = next(c for c, v in zip(column.cells, values, strict=True) if math.isinf(v))
             raise column.error(cell, "is not finite. Correct it, or delete the row.")
+    _refuse_totals(columns.values(), numbers.values())
     return {
         name: numbers.get(name) or [cell or None for cell in column.cells]
         for name, column in columns.items()
     }
+
+
+def _refuse_totals(columns: Iterable[Column], numbers: Iterable[list]) -> None:
+    """A last row that is labelled as a total, and adds up a column, is no observation."""
+    labelled = [column for column in columns if _TOTAL.fullmatch(column.cells[-1])]
+    if labelled and any(
+        len(above) > 1
+        and math.isclose(last, sum(x for x in above if not math.isnan(x)), rel_tol=0.01)
+        for *above, last in numbers
+    ):
+        raise labelled[0].error(
+            labelled[0].cells[-1], "marks a row of totals. Delete it, or rename it if it is data."
+        )
