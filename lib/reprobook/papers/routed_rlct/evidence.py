@@ -24,7 +24,7 @@ def log_evidence(
     """log p(y | x) for y = b + a x + q2 x^2 + Gaussian noise, with b, a and q2 integrated out.
 
     The difference of two calls is a log Bayes factor. Sums over rows are exact, so tiny noise and
-    degenerate designs cost no accuracy; they take a second or two for each million rows.
+    degenerate designs cost no accuracy; they take a few seconds for each million rows.
 
     Args:
         x: Inputs, shape [n]. They are used as given, so standardise them if the priors should

@@ -1,6 +1,6 @@
-"""The overlap I = E[exp(-(sqrt(A) q2 - z)^2 / 2)] of the likelihood with a prior on q2.
+"""The overlap J = E[exp(-(sqrt(A) q2 - z)^2 / 2)] of the likelihood with a prior on q2.
 
-Each function takes z and log A as arrays that broadcast, and returns log I in their common shape.
+Each function takes z and log A as arrays that broadcast, and returns log J in their common shape.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,12 +17,12 @@ Density = Callable[[Array], Array]
 
 
 def smooth_overlap(z: ArrayLike, log_precision: ArrayLike, scale: float = 1.0) -> Array:
-    """log I for the prior N(0, scale^2), by the closed form (13)."""
+    """log J for the prior N(0, scale^2), by the closed form (13)."""
     return _gaussian_overlap(*_in_logs(z, log_precision, scale))
 
 
 def routed_overlap(z: ArrayLike, log_precision: ArrayLike, scale: float = 1.0) -> Array:
-    """log I for Gaussian u and delta: the average (14) over the gate, taken in t = log |u|."""
+    """log J for Gaussian u and delta: the average (14) over the gate, taken in t = log |u|."""
     log_z2, log_signal = _in_logs(z, log_precision, scale)
 
     def log_integrand(t: Array) -> Array:
@@ -39,7 +39,7 @@ def routed_overlap(z: ArrayLike, log_precision: ArrayLike, scale: float = 1.0) -
 def density_overlap(
     z: ArrayLike, log_precision: ArrayLike, density: Density, edges: Sequence[float] = (0, np.inf)
 ) -> Array:
-    """log I for any even `density` of q2, by quadrature within 12 standard errors of the estimate.
+    """log J for any even `density` of q2, by quadrature within 12 standard errors of the estimate.
 
     `edges` rise from 0 to the end of the support and include every kink. The density may be
     singular at 0. It must not vary so fast that it drags the posterior out of that range.
