@@ -477,6 +477,8 @@ run.claim(
 # $(\frac12, 1)$.
 
 # %% [markdown]
+# The Gaussian prior is not compact, but the proof looked only near zero, so its tails do no harm.
+#
 # Put the two pairs into (4) and subtract. The $\frac32 \log n$ terms cancel, and the log Bayes
 # factor of the routed model against the smooth one is $\log\log n + O_p(1)$.
 #
@@ -667,6 +669,7 @@ for (top, bottom), (case, posterior) in zip(axes.T, shown, strict=True):
         heights = np.diff(curvature_cdf(edges, summary, densities[name])) / np.diff(edges)
         bottom.plot((edges[1:] + edges[:-1]) / 2, heights, label=label, lw=1.3, **STYLES[name])
     bottom.set_xlabel(r"curvature $q_2 = u\delta$")
+    bottom.locator_params(axis="x", nbins=4)
 axes[0, 0].set_ylabel(r"$\delta$")
 axes[1, 0].set_ylabel("posterior density")
 figure.legend(*bottom.get_legend_handles_labels(), loc="outside lower center", ncols=3)
@@ -813,7 +816,8 @@ for name, style in STYLES.items():
 left.set(xscale="log", xlabel="sample size $n$", ylabel="free energy $F_n$")
 right.set(xscale="log", xlabel="sample size $n$", ylabel=r"$F_n - \frac{3}{2}\log n$")
 left.legend()
-right.legend()
+right.set_ylim(bottom=-4.6)
+right.legend(loc="lower left")
 show_figure(
     figure,
     r"""**Figure 6.** Noise-free free energy on linear truth. Left: the slope is $\lambda$. The routed
@@ -824,7 +828,7 @@ show_figure(
 # %% [markdown]
 # To put numbers on this, `fit_rlct` regresses $F_n$ on $\log n$, $-\log\log n$ and a constant, with
 # all three coefficients free. We use the window from $n = 10^6$ to $10^{12}$, and a far window from
-# $10^{50}$ to $10^{100}$ that only exact arithmetic can reach.
+# $10^{50}$ to $10^{100}$ that shows where the fit is heading.
 
 # %%
 near, far = energy.loc[0.9e6:1.1e12], energy.loc[0.9e50:]
@@ -863,8 +867,8 @@ show_figure(
 # %% tags=["remove-input"]
 say(f"""On the window from $10^2$ to $10^6$, the avoiding box appears to have
 $m = {sliding["avoiding box"].iloc[1]:.2f}$ and the smooth prior $m = {sliding["smooth"].iloc[1]:.2f}$,
-although both have $m = 1$. Even with exact evidence and no noise, a million observations are too few
-for this fit.""")
+although both have $m = 1$. Even with exact evidence and no noise, a window that starts too early
+reports a logarithm that is not there.""")
 
 # %% tags=["hide-input"]
 fit_holds = ((near_fit - expected).abs() < [0.01, 0.15]).all(axis=1)
@@ -1117,8 +1121,8 @@ assert sympy.expand(series) == u * offset * t + u * delta * t**2 - 4 * u**3 * of
 # %%
 def gate_experiment(
     seed: int, inputs: np.ndarray, gate: str, directions: np.ndarray, paths: int
-) -> dict[str, np.ndarray]:
-    """Bayes factors [1 + paths, sizes], noise-free in row 0, and the noise-free fit of (4)."""
+) -> dict:
+    """Bayes factors [1 + paths, sizes], noise-free in row 0, and noise-free fits of (4)."""
     truth, rng = 0.25 + 0.75 * inputs.mean(axis=1), np.random.default_rng([seed, 4])
     means = [np.tile(truth, (len(sizes), 1))] + [
         grow_means(truth, sizes, rng) for _ in range(paths)
@@ -1134,12 +1138,13 @@ def gate_experiment(
         free_energy.append(linear_energy - routed[0])
     return {
         "factors": np.exp(log_factors).T,
-        "fit": np.array(fit_rlct(sizes[late], np.array(free_energy)[late])),
+        "fit": fit_rlct(sizes[late], np.array(free_energy)[late]),
+        "rival fit": fit_rlct(sizes[late], (free_energy + np.array(log_factors)[:, 0])[late]),
     }
 
 
 # %%
-def gate_row(result: dict[str, np.ndarray], prediction: float) -> dict:
+def gate_row(result: dict, prediction: float) -> dict:
     measured = slope(result["factors"])
     return {
         "fitted λ": result["fit"][0],
@@ -1155,6 +1160,16 @@ by_gate = run.trials(gate_experiment, [one_input | {"gate": gate} for gate in GA
 predictions = main_prediction * np.array([1, 1, 2 / 3])
 gate_table = pd.DataFrame(map(gate_row, by_gate, predictions), pd.Index(GATES, name="gate"))
 show_table(gate_table)
+
+# %% [markdown]
+# Two things in this table need a word. First, the fitted $m$ is a blunter tool than the slope. If
+# the Bayes factor is proportional to $\log n + c$, then the fit of (4), which ignores $c$, returns
+# too small an $m$ when $c$ is positive and too large an $m$ when it is negative. The slope does not
+# depend on $c$.
+#
+# Second, the model with an offset can fit a cubic, which its rival cannot. On the rare path whose
+# noise looks cubic its Bayes factor is very large, so the mean over paths is erratic and its
+# interval should not be trusted. We judge that gate by the noise-free slope.
 
 # %% tags=["hide-input"]
 for gate, row in gate_table.iterrows():
@@ -1220,6 +1235,7 @@ diabetes = (diabetes - diabetes.mean()) / diabetes.std(ddof=0)
 columns = ["bmi", "bp", "s5", "age", "s3", "s6", "s1", "s4", "s2", "sex"]
 dimensions = run.pick(smoke=[1, 3], book=[1, 2, 3, 5, 10], paper=list(range(1, 11)))
 direction_count = run.pick(smoke=2, book=32, paper=128)
+wide_paths = max(paths // 5, 2)  # a path now has a mean response for each patient
 
 
 def dimension_case(d: int, gate: str) -> dict:
@@ -1228,11 +1244,12 @@ def dimension_case(d: int, gate: str) -> dict:
     )
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     inputs = diabetes[columns[:d]].to_numpy()
-    return {"seed": seed, "inputs": inputs, "gate": gate, "directions": directions, "paths": paths}
+    return {"inputs": inputs, "gate": gate, "directions": directions, "paths": wide_paths}
 
 
 settings = pd.MultiIndex.from_product([GATES[:2], dimensions], names=["gate", "d"])
-by_dimension = run.trials(gate_experiment, [dimension_case(d, gate) for gate, d in settings])
+wide_cases = [dimension_case(d, gate) | {"seed": seed} for gate, d in settings]
+by_dimension = run.trials(gate_experiment, wide_cases)
 predictions = [2 ** (-d / 2) / special.gamma(d / 2) for _, d in settings]
 dimension_table = pd.DataFrame(map(gate_row, by_dimension, predictions), settings)
 affine = dimension_table.loc["affine"]
@@ -1276,12 +1293,33 @@ run.claim(
             for _, row in affine.iterrows()
         ),
     ),
-    evidence=rf"""The noise-free slopes are within {slope_error:.2%} of (18), and $\lambda$ is within
-    {threshold_error:.3f} of $d + 1/2$. The fitted $m$ runs from {affine["fitted m"].min():.2f} to
+    evidence=rf"""The noise-free slopes are within {slope_error:.2%} of (18), where the rule allows
+    5%. The fitted $\lambda$, a test that we added to the paper's claim, is up to {threshold_error:.3f}
+    from $d + 1/2$, where the rule allows 0.02. The fitted $m$ runs from {affine["fitted m"].min():.2f} to
     {affine["fitted m"].max():.2f}.""",
     paper="Multiplicity 2.",
-    scope=f"Diabetes inputs with $d$ = {', '.join(map(str, dimensions))}; {direction_count} directions and {paths} simulated paths.",
+    scope=f"Diabetes inputs with $d$ = {', '.join(map(str, dimensions))}; {direction_count} directions and {wide_paths} simulated paths.",
 )
+
+# %% tags=["remove-input"]
+widest, worst = by_dimension[len(dimensions) - 1], affine.iloc[-1]
+rise, intercept = np.polyfit(np.log(sizes[late]), widest["factors"][0, late], 1)
+straight = rise * np.log(sizes[late]) + intercept
+bend = np.abs(widest["factors"][0, late] / straight - 1).max()
+ideal = fit_rlct(sizes[late], (worst.name + 0.5) * np.log(sizes[late]) - np.log(straight))
+run.metric("largest dimension: threshold of the rival", widest["rival fit"][0], rtol=1e-5)
+outcome = (
+    r"**The fitted $\lambda$ misses our tolerance, so the claim fails the rule that we set.**"
+    if threshold_error >= 0.02
+    else r"The fitted $\lambda$ meets our tolerance, but its error grows with the dimension."
+)
+say(rf"""{outcome} We looked for the cause afterwards, and this check plays no part in the verdict. For
+$d = {worst.name}$ the rival's fitted threshold is {widest["rival fit"][0]:.3f}, and the noise-free Bayes
+factor is proportional to $\log n {intercept / rise:+.1f}$, with a relative error of at most {bend:.0e}.
+Now suppose that these two laws held exactly, so that $(\lambda, m)$ was $({worst.name + 0.5}, 2)$ by
+construction. Our fit would return $({ideal[0]:.3f}, {ideal[1]:.2f})$, and on the real evidence it returned
+$({worst["fitted λ"]:.3f}, {worst["fitted m"]:.2f})$. So the error comes from the constant that the fit
+ignores. It is a weakness of our estimator on this window, and no evidence against multiplicity 2.""")
 
 # %% [markdown]
 # ### Why "locally" matters
@@ -1299,12 +1337,14 @@ show_table(saturated, digits=4)
 
 # %% tags=["remove-input"]
 first, last = saturated.iloc[0], saturated.iloc[-1]
+dilution = float(format(1 / last["share of BF"], ".2g"))
+one_part = f"one part in {dilution:,.0f}"
 run.metric("sigmoid in the largest dimension: final Bayes factor", final_factors[-1], rtol=1e-5)
 say(rf"""The last column is the predicted logarithmic term as a share of the measured noise-free Bayes
-factor at $n = 10^{{12}}$. It is {first["share of BF"]:.0%} for $d = {first.name}$ and
-{last["share of BF"]:.2%} for $d = {last.name}$, where the fit returns $m = {last["fitted m"]:.2f}$
+factor at $n = 10^{{12}}$. It is {first["share of BF"]:.0%} for $d = {first.name}$ and only
+{one_part} for $d = {last.name}$, where the fit returns $m = {last["fitted m"]:.2f}$
 and the noise-free slope is {last["noise-free slope"] / last["predicted slope"]:.1f} times the
-prediction. So for a sigmoid gate in many dimensions **our experiment does not confirm multiplicity 2**.
+prediction. Noise in the constant also swamps the slope, as the intervals show. So for a sigmoid gate in many dimensions **our experiment does not confirm multiplicity 2**.
 The local argument stands, but a trillion observations are too few for that neighbourhood to govern the
 evidence.""")
 
@@ -1401,7 +1441,8 @@ for (top, bottom), name, factors in zip(axes.T, labels, subsamples, strict=True)
 axes[0, 1].legend(loc="upper left")
 show_figure(
     figure,
-    f"""**Figure 11.** Top: two standardised regressions with their least-squares fits. Bottom: the
+    f"""**Figure 11.** Top: two standardised regressions with their least-squares fits. One rich
+    household has a large say in Engel's curvature. Bottom: the
     median Bayes factor over {orders} orderings, with the 10th to 90th percentiles. The bands close at
     the full sample because all orderings then agree; they are not confidence intervals.""",
 )
@@ -1415,8 +1456,9 @@ with a logarithmic spike. On linear truth, exact evidence gives a multiplicity o
 {near_fit.loc["Gaussian", "m"]:.2f} with the spike and {near_fit.loc["smooth", "m"]:.2f} without it, and
 the Bayes factor rises by {main_slope:.3f} per unit of $\log n$, where theory predicts
 {main_prediction:.3f}. The effect is small: the median Bayes factor is {final_factor:.1f} at
-$n = 10^{{12}}$. With a sigmoid gate in {last.name} dimensions the logarithm supplies only
-{last["share of BF"]:.2%} of the Bayes factor at that size, and we cannot confirm it there.""")
+$n = 10^{{12}}$. In up to {worst.name} dimensions the slope is within {slope_error:.2%} of theory, but
+{"our fit of the threshold misses its tolerance" if threshold_error >= 0.02 else "the fit of the threshold is biased"},
+and with a sigmoid gate the logarithm is only {one_part} of the Bayes factor.""")
 
 # %% [markdown]
 # ### Departures from the paper
@@ -1437,9 +1479,10 @@ $n = 10^{{12}}$. With a sigmoid gate in {last.name} dimensions the logarithm sup
 # - **The gain is slow and needs an exactly linear truth.** Any curvature ends it (Figure 9), and
 #   the choice of prior scale can matter more than the spike (Exercise 3).
 # - **It is hard to measure.** We relied on a model simple enough for quadrature, and even so the
-#   fit misleads at ordinary sample sizes (Figure 7).
+#   fit of $(\lambda, m)$ misleads when its window includes small samples (Figure 7) or the
+#   dimension is large.
 # - **It is local.** With a sigmoid gate in many dimensions, the gates far from the collapsed stratum
-#   dominate the evidence at every size that we tried.
+#   still dominate the evidence at $n = 10^{12}$.
 # - **For $d \ge 2$ the model is not full quadratic regression.** Its quadratic part is a product of
 #   two linear forms. Full quadratic regression has $d(d - 1)/2$ more weights to pay for than our
 #   rival, and a Bayes factor against it would grow like a power of $n$, for a different reason.
