@@ -12,13 +12,13 @@
 # **The paper.** *Revisiting Subgradient Dominance in Robust MDPs: Counterexamples, Hardness, and
 # Sufficient Conditions*, by [Kitamura et al. (2026)](../book/bibliography.md#kitamura2026).
 #
-# **The question.** In a Markov decision process (MDP) whose rules are known, gradient descent on the
-# policy finds the best policy, although the objective is not convex. Suppose that we do not know
-# which of several sets of rules is the true one, and so minimise the cost in the worst of them.
-# Does descent still find the best policy?
+# **The question.** In a Markov decision process (MDP) whose rules are known, gradient descent on
+# the policy finds the best policy, although the objective is not convex. Suppose that we do not
+# know which of several sets of rules is the true one, and so minimise the cost in the worst of
+# them. Does descent still find the best policy?
 #
-# **Prerequisites.** Linear algebra, gradients, and a first course on MDPs. One section uses the fact
-# that 3-SAT is NP-hard, and explains the rest. Nothing is downloaded.
+# **Prerequisites.** Linear algebra, gradients, and a first course on MDPs. One section uses the
+# fact that 3-SAT is NP-hard, and explains the rest. Nothing is downloaded.
 #
 # **What our version rests on.** We read the paper's main text, in a copy without its figures, its
 # appendices and most of its displayed equations, and we found no official code. The statements and
@@ -97,27 +97,28 @@ lakes = {name: frozen_lake(name, slip) for name in MAPS}  # built now, so a bad 
 # ### The cost of a policy
 #
 # An agent starts in a state $s_0$ drawn from a distribution $\mu$. In state $s$ it takes action $a$
-# with probability $\pi(a \mid s)$, pays the cost $c(s, a)$, and moves to state $s'$ with probability
-# $P(s' \mid s, a)$. The table $\pi$ is the *policy*, the table $P$ is the *kernel*, and we call the
-# pair $(c, P)$ a *model*. With a discount $0 \le \gamma < 1$, the policy's total cost is
+# with probability $\pi(a \mid s)$, pays the cost $c(s, a)$, and moves to state $s'$ with
+# probability $P(s' \mid s, a)$. The table $\pi$ is the *policy*, the table $P$ is the *kernel*, and
+# we call the pair $(c, P)$ a *model*. With a discount $0 \le \gamma < 1$, the policy's total cost
+# is
 #
 # $$
 # J_{c,P}(\pi) = \mathbb{E} \sum_{t=0}^{\infty} \gamma^t c(s_t, a_t) = \mu^\top (I - \gamma P_\pi)^{-1} c_\pi . \tag{1}
 # $$
 #
 # Here $c_\pi(s) = \sum_a \pi(a \mid s)\, c(s, a)$ is the mean cost of a step from $s$, and
-# $P_\pi(s, s') = \sum_a \pi(a \mid s) P(s' \mid s, a)$ is the Markov chain that the policy induces. The
-# second equality holds because the state at time $t$ has the distribution $\mu^\top P_\pi^t$, and the
-# geometric series $\sum_t \gamma^t P_\pi^t$ sums to $(I - \gamma P_\pi)^{-1}$.
+# $P_\pi(s, s') = \sum_a \pi(a \mid s) P(s' \mid s, a)$ is the Markov chain that the policy induces.
+# The second equality holds because the state at time $t$ has the distribution $\mu^\top P_\pi^t$,
+# and the geometric series $\sum_t \gamma^t P_\pi^t$ sums to $(I - \gamma P_\pi)^{-1}$.
 #
 # We can multiply out (1) from either end, and both partial products have a meaning.
 #
-# - From the right, $V^\pi = (I - \gamma P_\pi)^{-1} c_\pi$ is the cost to go from each state. If the
-#   first action is forced to be $a$, the cost to go is
+# - From the right, $V^\pi = (I - \gamma P_\pi)^{-1} c_\pi$ is the cost to go from each state. If
+#   the first action is forced to be $a$, the cost to go is
 #   $Q^\pi(s, a) = c(s, a) + \gamma \sum_{s'} P(s' \mid s, a) V^\pi(s')$.
-# - From the left, $(\rho^\pi)^\top = \mu^\top (I - \gamma P_\pi)^{-1}$ counts the discounted visits to each
-#   state. The counts sum to $1 / (1 - \gamma)$. They satisfy $\rho^\pi(s) \ge \mu(s)$, since the visit at
-#   time 0 is one of them.
+# - From the left, $(\rho^\pi)^\top = \mu^\top (I - \gamma P_\pi)^{-1}$ counts the discounted visits
+#   to each state. The counts sum to $1 / (1 - \gamma)$. They satisfy $\rho^\pi(s) \ge \mu(s)$,
+#   since the visit at time 0 is one of them.
 #
 # Nearly everything in this chapter follows from one identity between these quantities.
 
@@ -129,8 +130,8 @@ lakes = {name: frozen_lake(name, slip) for name in MAPS}  # built now, so a bad 
 # $$
 
 # %% [markdown] tags=["proof"]
-# *Proof.* Call the inner sum $\Delta(s)$. Averaging $Q^\pi(s, \cdot)$ over $\pi$ gives $V^\pi(s)$, and
-# averaging it over $\pi'$ gives entry $s$ of $c_{\pi'} + \gamma P_{\pi'} V^\pi$. Therefore
+# *Proof.* Call the inner sum $\Delta(s)$. Averaging $Q^\pi(s, \cdot)$ over $\pi$ gives $V^\pi(s)$,
+# and averaging it over $\pi'$ gives entry $s$ of $c_{\pi'} + \gamma P_{\pi'} V^\pi$. Therefore
 # $\Delta = (I - \gamma P_{\pi'}) V^\pi - c_{\pi'}$. Multiply on the left by
 # $(\rho^{\pi'})^\top = \mu^\top (I - \gamma P_{\pi'})^{-1}$. The first term becomes
 # $\mu^\top V^\pi = J_{c,P}(\pi)$, and the second becomes $J_{c,P}(\pi')$. $\square$
@@ -171,8 +172,8 @@ assert_allclose(change, (rho[:, None] * Q * nudge).sum(), rtol=1e-5, atol=1e-13)
 # J(\pi) = \max_{i} J_i(\pi), \qquad J^* = \min_\pi J(\pi), \tag{4}
 # $$
 #
-# where $J_i$ is the cost (1) in model $i$. In this chapter the models are all the pairs from a finite
-# list of kernels and a finite list of costs. For your own tables, (4) is one call.
+# where $J_i$ is the cost (1) in model $i$. In this chapter the models are all the pairs from a
+# finite list of kernels and a finite list of costs. For your own tables, (4) is one call.
 
 # %%
 kernels = rng.dirichlet(np.ones(5), size=(2, 5, 3))  # [K, S, A, S]: two kernels
@@ -181,13 +182,14 @@ print(f"{robust_cost(policy, kernels, costs, initial=np.full(5, 0.2), discount=0
 
 # %% [markdown]
 # The adversary must keep one whole kernel for the entire episode. A stronger adversary could take
-# the row $P(\cdot \mid s, a)$ from one kernel and the row $P(\cdot \mid s', a')$ from another. A set that
-# allows all such combinations is called *$sa$-rectangular*, or just *rectangular* here, and the
-# smallest one that contains our kernels is their *rectangular hull*.
+# the row $P(\cdot \mid s, a)$ from one kernel and the row $P(\cdot \mid s', a')$ from another. A
+# set that allows all such combinations is called *$sa$-rectangular*, or just *rectangular* here,
+# and the smallest one that contains our kernels is their *rectangular hull*.
 #
 # The stronger adversary is, oddly, the easier one to plan against. Its choices in different states
 # do not constrain each other, so with a single cost, dynamic programming still works
-# ([Iyengar, 2005](../book/bibliography.md#iyengar2005)). *Robust value iteration* repeats the update
+# ([Iyengar, 2005](../book/bibliography.md#iyengar2005)). *Robust value iteration* repeats the
+# update
 #
 # $$
 # V(s) \leftarrow \min_a \Big[ c(s, a) + \gamma \max_k \sum_{s'} P_k(s' \mid s, a)\, V(s') \Big]. \tag{5}
@@ -228,9 +230,9 @@ show_source(project_rows, descend)
 # G(\pi) = \min_{g \in \partial J(\pi)} \; \max_{\pi'} \; \langle \pi - \pi', g \rangle . \tag{7}
 # $$
 #
-# The inner maximum is the largest saving that the slope $g$ promises for a move to any other policy.
-# The outer minimum is there because a move must save something in *all* the tied models before it
-# lowers their maximum. So $G(\pi) \ge 0$, with equality exactly at the stationary points.
+# The inner maximum is the largest saving that the slope $g$ promises for a move to any other
+# policy. The outer minimum is there because a move must save something in *all* the tied models
+# before it lowers their maximum. So $G(\pi) \ge 0$, with equality exactly at the stationary points.
 #
 # The best $\pi'$ puts all its probability on the smallest entry in each row of $g$. That turns (7)
 # into a small linear programme over the weights of the tied models.
@@ -258,15 +260,16 @@ show_source(stationarity)
 # $$
 #
 # as we shall prove in Theorem 7. Earlier work, such as
-# [Wang et al. (2023)](../book/bibliography.md#wang2023robust), asserted that a form of dominance carries
-# over to general sets of kernels. The paper shows that it does not.
+# [Wang et al. (2023)](../book/bibliography.md#wang2023robust), asserted that a form of dominance
+# carries over to general sets of kernels. The paper shows that it does not.
 #
 # ## A trap with three states
 #
-# The example has the states $s_1$, $s_2$ and $s_+$, the actions $a_1$ and $a_2$, and two deterministic
-# kernels. A step from $s_+$ costs 1, and every other step is free. The discount is $\gamma = 0.9$, and
-# the first state has the distribution $\mu = (0.45, 0.45, 0.1)$. All of that is the paper's. The arrows
-# below are our own, chosen so that the example has the two costs that the paper reports.
+# The example has the states $s_1$, $s_2$ and $s_+$, the actions $a_1$ and $a_2$, and two
+# deterministic kernels. A step from $s_+$ costs 1, and every other step is free. The discount is
+# $\gamma = 0.9$, and the first state has the distribution $\mu = (0.45, 0.45, 0.1)$. All of that is
+# the paper's. The arrows below are our own, chosen so that the example has the two costs that the
+# paper reports.
 
 
 # %% tags=["hide-input"]
@@ -300,21 +303,23 @@ handles = [plt.Line2D([], [], **style) for style in action_styles]
 figure.legend(handles, ["action $a_1$", "action $a_2$"], loc="outside lower center", ncols=2)
 show_figure(
     figure,
-    "The two kernels. Only a step from $s_+$ has a cost. Each kernel is the mirror image of the other.",
+    "The two kernels. Only a step from $s_+$ has a cost. Each kernel is the mirror image of the "
+    "other.",
 )
 
 # %% [markdown]
 # Two policies can be evaluated by following the arrows.
 #
-# *Always $a_1$* shuttles between $s_1$ and $s_2$ and never enters $s_+$. It pays only when it starts
-# there, so it costs $\mu(s_+) = 0.1$ under both kernels. No policy can avoid that payment, so $J^* = 0.1$.
+# *Always $a_1$* shuttles between $s_1$ and $s_2$ and never enters $s_+$. It pays only when it
+# starts there, so it costs $\mu(s_+) = 0.1$ under both kernels. No policy can avoid that payment,
+# so $J^* = 0.1$.
 #
-# *Always $a_2$* also pays when it starts in $s_+$. In addition, under $P_1$ it walks from $s_1$ into
-# $s_+$ before it comes to rest in $s_2$. Its cost is $0.1 + 0.45\gamma = 0.505$, and by symmetry the same
-# under $P_2$. We call this policy *the trap*.
+# *Always $a_2$* also pays when it starts in $s_+$. In addition, under $P_1$ it walks from $s_1$
+# into $s_+$ before it comes to rest in $s_2$. Its cost is $0.1 + 0.45\gamma = 0.505$, and by
+# symmetry the same under $P_2$. We call this policy *the trap*.
 #
-# A general policy is a point $(x, y, z)$ of the unit cube, which lists the probabilities of $a_1$ in
-# $s_1$, $s_2$ and $s_+$. The trap is the origin.
+# A general policy is a point $(x, y, z)$ of the unit cube, which lists the probabilities of $a_1$
+# in $s_1$, $s_2$ and $s_+$. The trap is the origin.
 
 # %%
 problem = counterexample()
@@ -361,36 +366,37 @@ say(rf"""
     $$
 
     These numbers are the whole mechanism. Raising $x$ lowers $J_1$ at the rate {gain:.3f}, but it
-    raises $J_2$ at the rate {loss:.3f}, which is {loss / gain:.0f} times as fast. Raising $y$ does the
-    same with the kernels exchanged. Whichever we try, the adversary answers with the other kernel.
+    raises $J_2$ at the rate {loss:.3f}, which is {loss / gain:.0f} times as fast. Raising $y$ does
+    the same with the kernels exchanged. Whichever we try, the adversary answers with the other
+    kernel.
     """)
 
 # %% [markdown]
-# The arrows explain the imbalance. Under $P_1$ the agent passes through $s_1$ at most once, so a better
-# action there saves little. It then rests in $s_2$ for ever. Trying $a_1$ in $s_2$ sends it back to
-# $s_1$, where it will most likely take $a_2$ and pay again, and it runs that risk at every step. Each
-# change is safe only after the other has been made.
+# The arrows explain the imbalance. Under $P_1$ the agent passes through $s_1$ at most once, so a
+# better action there saves little. It then rests in $s_2$ for ever. Trying $a_1$ in $s_2$ sends it
+# back to $s_1$, where it will most likely take $a_2$ and pay again, and it runs that risk at every
+# step. Each change is safe only after the other has been made.
 #
 # To turn this into a proof, we compare the maximum of the two costs with their average,
-# $H = (J_1 + J_2) / 2$. We have $J \ge H$ everywhere, and $J = H$ at the trap. By (11), all three entries of
-# $\nabla H$ are positive there. The trap is a corner of the cube, from which coordinates can only
-# increase, so $H$ rises in every feasible direction, and $J$ rises with it.
+# $H = (J_1 + J_2) / 2$. We have $J \ge H$ everywhere, and $J = H$ at the trap. By (11), all three
+# entries of $\nabla H$ are positive there. The trap is a corner of the cube, from which coordinates
+# can only increase, so $H$ rises in every feasible direction, and $J$ rises with it.
 #
 # That argument covers some neighbourhood of the trap without saying how large it is. We can name
 # one.
 
 # %% [markdown] tags=["statement"]
-# **Proposition 3 (a strict local minimum).** Every point of the box $[0, 3/4]^3$ other than the origin
-# has $J > 0.505$. So the trap is a strict local minimum of $J$, and it is not a global one.
+# **Proposition 3 (a strict local minimum).** Every point of the box $[0, 3/4]^3$ other than the
+# origin has $J > 0.505$. So the trap is a strict local minimum of $J$, and it is not a global one.
 
 # %% [markdown] tags=["proof"]
-# *Proof.* Write $H - 0.505 = N / M$, where $N$ and $M$ are polynomials and $M(0) > 0$. It is enough to show
-# that both are positive on the box, apart from $N$ at the origin.
+# *Proof.* Write $H - 0.505 = N / M$, where $N$ and $M$ are polynomials and $M(0) > 0$. It is enough
+# to show that both are positive on the box, apart from $N$ at the origin.
 #
 # On $[0, 1]$, a polynomial of degree $k$ can be expanded in the *Bernstein basis*
-# $\binom{k}{i} u^i (1 - u)^{k - i}$, for $i = 0, \dots, k$. These functions are non-negative and sum to 1, so
-# each value of the polynomial is a weighted average of its coefficients. After rescaling the box, the
-# same holds in three variables with products of the basis functions.
+# $\binom{k}{i} u^i (1 - u)^{k - i}$, for $i = 0, \dots, k$. These functions are non-negative and
+# sum to 1, so each value of the polynomial is a weighted average of its coefficients. After
+# rescaling the box, the same holds in three variables with products of the basis functions.
 #
 # The next cell computes the coefficients exactly. All are positive, except that the coefficient of
 # $N$ at the origin's corner is 0. That coefficient has all the weight only at the origin itself.
@@ -411,12 +417,13 @@ exact_values = [max(J.subs(dict.fromkeys(xyz, p)) for J in (J1, J2)) for p in (0
 run.metric("smallest Bernstein coefficient", float(min(others)), rtol=1e-12)
 run.claim(
     "C1",
-    statement="With only two kernels, the robust cost can have a strict local minimum that is not global.",
-    rule="In exact arithmetic, always $a_2$ costs 101/200, always $a_1$ costs 1/10, and the Bernstein "
-    "certificate holds on $[0, 3/4]^3$.",
+    statement="With only two kernels, the robust cost can have a strict local minimum that is "
+    "not global.",
+    rule="In exact arithmetic, always $a_2$ costs 101/200, always $a_1$ costs 1/10, and the "
+    "Bernstein certificate holds on $[0, 3/4]^3$.",
     verdict=exact(strict_minimum and exact_values == [sp.Rational(101, 200), sp.Rational(1, 10)]),
-    evidence=f"The costs are {exact_values[0]} and {exact_values[1]}. The corner coefficient is {corner}, "
-    f"and {sum(bool(c > 0) for c in others)} of the other {len(others)} are positive.",
+    evidence=f"The costs are {exact_values[0]} and {exact_values[1]}. The corner coefficient is "
+    f"{corner}, and {sum(bool(c > 0) for c in others)} of the other {len(others)} are positive.",
     paper="Costs of 0.505 and 0.1 (Example 3.3 and Proposition 3.4).",
     scope="Our transitions, with the paper's sizes, discount, initial distribution and cost.",
 )
@@ -447,47 +454,48 @@ axes.set(xlabel="probability $u$ of $a_1$ in every state", ylabel="robust cost $
 axes.legend(loc="upper right")
 show_figure(
     figure,
-    f"The robust cost along the diagonal. It climbs to {barrier:.3f} at $u = {float(summit):.3f}$, and "
-    f"does not return to the trap's level until $u = {way_out}$.",
+    f"The robust cost along the diagonal. It climbs to {barrier:.3f} at "
+    f"$u = {float(summit):.3f}$, and does not return to the trap's level until $u = {way_out}$.",
 )
 
 # %% [markdown]
 # ### Descent stays in the trap
 #
-# A local minimum does not automatically hold PSD. The method follows the gradient of one model at
-# a time, and at the trap each model taken alone offers a way down. So the iterates do move, and we
+# A local minimum does not automatically hold PSD. The method follows the gradient of one model at a
+# time, and at the trap each model taken alone offers a way down. So the iterates do move, and we
 # have to show that they never get far.
 #
-# With two actions, the update (6) takes a simple form, which Exercise 1 derives. If $g_x$ is the slope
-# of the chosen subgradient in the coordinate $x$, then
+# With two actions, the update (6) takes a simple form, which Exercise 1 derives. If $g_x$ is the
+# slope of the chosen subgradient in the coordinate $x$, then
 #
 # $$
 # x \leftarrow \operatorname{clip}\big(x - \tfrac{\eta}{2}\, g_x,\; 0,\; 1\big), \tag{12}
 # $$
 #
-# and likewise for $y$ and $z$. The paper shows that on its instance, for small enough $\eta$, the iterates
-# stay within $3\eta$ of the trap. For our instance we can be more specific.
+# and likewise for $y$ and $z$. The paper shows that on its instance, for small enough $\eta$, the
+# iterates stay within $3\eta$ of the trap. For our instance we can be more specific.
 
 # %% [markdown] tags=["statement"]
-# **Proposition 4 (PSD is trapped).** Start PSD at the trap with $\eta \le 0.1$. Whichever subgradients
-# it uses, every iterate is of the form $(u, 0, 0)$ or $(0, u, 0)$ with $0 \le u \le \eta / 2$.
+# **Proposition 4 (PSD is trapped).** Start PSD at the trap with $\eta \le 0.1$. Whichever
+# subgradients it uses, every iterate is of the form $(u, 0, 0)$ or $(0, u, 0)$ with
+# $0 \le u \le \eta / 2$.
 
 # %% [markdown] tags=["proof"]
-# *Proof.* We show that a step from such a point leads to another. The next cell certifies four facts
-# about the points $(0, u, 0)$ with $0 \le u \le 1/20$:
+# *Proof.* We show that a step from such a point leads to another. The next cell certifies four
+# facts about the points $(0, u, 0)$ with $0 \le u \le 1/20$:
 #
 # $$
 # \frac{J_1 - J_2}{u} > 0, \qquad \frac{\partial J_1}{\partial x} > -1, \qquad \frac{\partial J_1}{\partial y} > 1, \qquad \frac{\partial J_1}{\partial z} > 0 .
 # $$
 #
-# Suppose that $u > 0$. By the first fact $P_1$ is the only worst kernel, so PSD uses $\nabla J_1$. Now apply
-# (12). By the second fact $x$ rises to at most $\eta / 2$. By the third, $y$ is pushed down by more than
-# $\eta / 2 \ge u$, and so is clipped to 0. By the fourth, $z$ stays at 0. The points $(u, 0, 0)$ follow by
-# symmetry.
+# Suppose that $u > 0$. By the first fact $P_1$ is the only worst kernel, so PSD uses $\nabla J_1$.
+# Now apply (12). By the second fact $x$ rises to at most $\eta / 2$. By the third, $y$ is pushed
+# down by more than $\eta / 2 \ge u$, and so is clipped to 0. By the fourth, $z$ stays at 0. The
+# points $(u, 0, 0)$ follow by symmetry.
 #
-# At the origin the kernels tie, and $g$ may be any average of the two gradients. Both gradients have
-# $g_x > -1$, $g_y > -1$, $g_x + g_y > 0$ and $g_z > 0$, so any average does too. Hence at most one of $x$
-# and $y$ rises, and by no more than $\eta / 2$. $\square$
+# At the origin the kernels tie, and $g$ may be any average of the two gradients. Both gradients
+# have $g_x > -1$, $g_y > -1$, $g_x + g_y > 0$ and $g_z > 0$, so any average does too. Hence at most
+# one of $x$ and $y$ rises, and by no more than $\eta / 2$. $\square$
 
 # %%
 facts = [(J1 - J2) / y, J1.diff(x) + 1, J1.diff(y) - 1, J1.diff(z)]  # each should be positive
@@ -537,23 +545,24 @@ G_one_kernel = stationarity(trap, gradients[:1])
 run.metric("G at the trap", G_trap, atol=1e-7)
 run.metric("G at the trap from one gradient", G_one_kernel)
 say(rf"""
-    With both gradients, $G = {G_trap:.3f}$, while $J - J^* = {trap_cost - optimal_cost:.3f}$. No finite
-    $D$ can satisfy (8). With one gradient we would have found {G_one_kernel:.3f} in place of $G$, and
-    concluded that all was well.
+    With both gradients, $G = {G_trap:.3f}$, while $J - J^* = {trap_cost - optimal_cost:.3f}$. No
+    finite $D$ can satisfy (8). With one gradient we would have found {G_one_kernel:.3f} in place of
+    $G$, and concluded that all was well.
     """)
 
 # %% tags=["hide-input"]
 small_reach = (reach / step_sizes)[:3].max()
 run.claim(
     "C2",
-    statement=r"Started at that minimum with a small step size $\eta$, PSD stays within $3\eta$ of it for "
-    "ever, and subgradient dominance fails.",
-    rule=r"The four inequalities behind Proposition 4 are certified, the runs with $\eta \le 0.1$ stay "
-    r"within $3\eta$, and $G < 10^{-7}$ at the trap although it is not optimal.",
+    statement=r"Started at that minimum with a small step size $\eta$, PSD stays within $3\eta$ "
+    "of it for ever, and subgradient dominance fails.",
+    rule="The four inequalities behind Proposition 4 are certified, the runs with "
+    r"$\eta \le 0.1$ stay within $3\eta$, and $G < 10^{-7}$ at the trap although it is not "
+    "optimal.",
     verdict=exact(all(certified) and small_reach <= 3 and G_trap < 1e-7 < trap_cost - optimal_cost),
-    evidence=rf"{sum(certified)} of {len(certified)} inequalities certified. In {trap_steps:,} steps the "
-    rf"iterates stay within ${small_reach:.2f}\eta$. At the trap $G = {G_trap:.3f}$ and "
-    rf"$J - J^* = {trap_cost - optimal_cost:.3f}$.",
+    evidence=f"{sum(certified)} of {len(certified)} inequalities certified. In {trap_steps:,} "
+    rf"steps the iterates stay within ${small_reach:.2f}\eta$. At the trap $G = {G_trap:.3f}$ and "
+    f"$J - J^* = {trap_cost - optimal_cost:.3f}$.",
     paper=r"Within $3\eta$ for all small enough $\eta$ (Proposition 3.4).",
     scope=r"Our instance. The proof covers every $\eta \le 0.1$ and every choice of subgradient.",
 )
@@ -573,7 +582,7 @@ points = [
     [0.9, 0.3, 0],
     [0.5, 0.45, 0],
 ]
-paths = descend(problem.subgradient, policy_at(points), step_size=0.01, steps=150, keep_path=True)
+paths = descend(problem.subgradient, policy_at(points), step_size=0.01, steps=200, keep_path=True)
 
 
 # %% tags=["hide-input"]
@@ -607,9 +616,9 @@ handles = [plt.Line2D([], [], **style) for style in outcomes.values()]
 figure.legend(handles=handles, loc="outside lower center", ncols=2)
 show_figure(
     figure,
-    r"Left: the robust cost on the face $z = 0$, with six paths of PSD ($\eta = 0.01$) that begin at the "
-    "dots. The kernels tie on the dotted line; $P_1$ is worse above it and $P_2$ below. Right: the cost "
-    f"along the same paths, of which {escaped.sum()} reach the optimum.",
+    r"Left: the robust cost on the face $z = 0$, with six paths of PSD ($\eta = 0.01$) that "
+    "begin at the dots. The kernels tie on the dotted line; $P_1$ is worse above it and $P_2$ "
+    f"below. Right: the cost along the same paths, of which {escaped.sum()} reach the optimum.",
 )
 
 # %% [markdown]
@@ -617,9 +626,9 @@ show_figure(
 # that stays on the near side of the pass slides back to the trap.
 #
 # Now we count. We run PSD from a grid on this face, and from starts drawn uniformly from the whole
-# cube. Each run lasts $10 / \eta$ steps, so that all step sizes can travel equally far. A run is *solved*
-# if its cost comes within 0.001 of $J^*$, and *trapped* if it is not solved and ends within $\eta$ of the
-# trap.
+# cube. Each run lasts $10 / \eta$ steps, so that all step sizes can travel equally far. A run is
+# *solved* if its cost comes within 0.001 of $J^*$, and *trapped* if it is not solved and ends
+# within $\eta$ of the trap.
 
 
 # %%
@@ -673,21 +682,22 @@ show_table(
     counts.assign(**{"share trapped, with 95% interval": list(caught.values())}), markdown=True
 )
 say(rf"""
-    Of {starts} uniform starts in the cube, a share of {caught[0.02]:.2f} is trapped at $\eta = 0.02$, and
-    {caught[0.5]:.2f} at $\eta = 0.5$. Failure is therefore possible, but it is not typical. Long steps
-    help here because they can jump over the pass, which is luck and comes with no guarantee.
+    Of {starts} uniform starts in the cube, a share of {caught[0.02]:.2f} is trapped at
+    $\eta = 0.02$, and {caught[0.5]:.2f} at $\eta = 0.5$. Failure is therefore possible, but it is
+    not typical. Long steps help here because they can jump over the pass, which is luck and comes
+    with no guarantee.
     """)
 
 # %% [markdown]
 # ### What else could we have done?
 #
 # There are several obvious rivals to PSD. We could ignore the uncertainty and solve one kernel
-# alone, which gives the *nominal* policy. We could descend on the average cost $H$, which is smooth. Or
-# we could solve the rectangular hull by (5). Whatever a method optimises, we score its policy by the
-# true robust cost $J$.
+# alone, which gives the *nominal* policy. We could descend on the average cost $H$, which is
+# smooth. Or we could solve the rectangular hull by (5). Whatever a method optimises, we score its
+# policy by the true robust cost $J$.
 #
-# Two of these ideas also give bounds, which are valid for any finite set with one cost. An adversary
-# held to a single model is weaker than ours, and the hull's adversary is stronger, so
+# Two of these ideas also give bounds, which are valid for any finite set with one cost. An
+# adversary held to a single model is weaker than ours, and the hull's adversary is stronger, so
 #
 # $$
 # \max_i \min_\pi J_i(\pi) \;\le\; J^* \;\le\; J^*_{\text{hull}} . \tag{13}
@@ -725,9 +735,9 @@ show_table(
 say(rf"""
     The bounds (13) are {lower_bound(problem):.3f} and {hull_value:.3f}. Averaging does not rescue
     descent, since our proof showed that the trap is a local minimum of $H$ too. The nominal policy
-    costs {scores["nominal policy for $P_1$"]:.3f}: in states where $P_1$ makes both actions equally good
-    it tosses a coin, and $P_2$ exploits that. But restarts and the hull both solve this small example,
-    which raises the hope that some cleverer method always works.
+    costs {scores["nominal policy for $P_1$"]:.3f}: in states where $P_1$ makes both actions equally
+    good it tosses a coin, and $P_2$ exploits that. But restarts and the hull both solve this small
+    example, which raises the hope that some cleverer method always works.
     """)
 
 # %% [markdown]
@@ -735,10 +745,11 @@ say(rf"""
 #
 # That hope is false, unless P = NP. We show it by hiding a hard problem inside a robust MDP.
 #
-# A *3-SAT formula* has $n$ Boolean variables and $m$ clauses. (In this section $n$ is not a sample size.)
-# A *literal* is a variable or its negation, and a *clause*, such as $v_1 \lor \lnot v_2 \lor v_3$, demands
-# that at least one of three literals be true. We take the three to be on different variables. Deciding
-# whether some assignment satisfies all the clauses is NP-hard.
+# A *3-SAT formula* has $n$ Boolean variables and $m$ clauses. (In this section $n$ is not a sample
+# size.) A *literal* is a variable or its negation, and a *clause*, such as
+# $v_1 \lor \lnot v_2 \lor v_3$, demands that at least one of three literals be true. We take the
+# three to be on different variables. Deciding whether some assignment satisfies all the clauses is
+# NP-hard.
 #
 # ### One kernel for each clause
 #
@@ -774,19 +785,19 @@ handles = [plt.Line2D([], [], **style) for style in value_styles.values()]
 axes.legend(handles, ['answers "true"', 'answers "false"'], loc="lower right")
 show_figure(
     figure,
-    "The kernel $P_j$ for one clause. The states good and bad are never left. Each variable has one "
-    "state, which all the clauses share.",
+    "The kernel $P_j$ for one clause. The states good and bad are never left. Each variable has "
+    "one state, which all the clauses share.",
 )
 
 # %% [markdown]
 # There is one state for each clause and one for each variable, and three actions. In a clause, the
-# actions choose among the three literals. In a variable, the first action means "true" and the other
-# two mean "false". Kernel $P_j$ leads from the start to clause $j$. It sends an answer that falsifies a
-# literal of clause $j$ to the bad state, and any other answer to the good state.
+# actions choose among the three literals. In a variable, the first action means "true" and the
+# other two mean "false". Kernel $P_j$ leads from the start to clause $j$. It sends an answer that
+# falsifies a literal of clause $j$ to the bad state, and any other answer to the good state.
 #
 # The point is that a policy sees only the current state. In the state of a variable it cannot tell
-# which clause it came from, so it must give every clause the same answer. Its answers therefore form
-# one assignment, possibly a random one. The probability that it is caught out on clause $j$ is
+# which clause it came from, so it must give every clause the same answer. Its answers therefore
+# form one assignment, possibly a random one. The probability that it is caught out on clause $j$ is
 #
 # $$
 # f_j(\pi) = \sum_{k=1}^{3} \pi(k \mid \text{clause } j) \, \Pr(\pi \text{ makes literal } k \text{ of clause } j \text{ false}). \tag{14}
@@ -800,8 +811,9 @@ show_figure(
 
 # %% [markdown] tags=["statement"]
 # **Proposition 5 (hardness with a finite set of kernels).** If the formula is satisfiable, then
-# $\min_\pi \max_j f_j = 0$. If it is not, then $\min_\pi \max_j f_j = 1/2$. Consequently it is NP-hard to find a
-# policy with $J(\pi) \le J^* + \varepsilon$, for any $\varepsilon < \gamma^3 / (2 (1 - \gamma))$.
+# $\min_\pi \max_j f_j = 0$. If it is not, then $\min_\pi \max_j f_j = 1/2$. Consequently it is
+# NP-hard to find a policy with $J(\pi) \le J^* + \varepsilon$, for any
+# $\varepsilon < \gamma^3 / (2 (1 - \gamma))$.
 
 # %% [markdown] tags=["proof"]
 # *Proof.* Given a satisfying assignment, let the policy answer according to it, and point to a true
@@ -809,14 +821,14 @@ show_figure(
 #
 # Conversely, suppose that some policy has every $f_j < 1/2$. By (14), $f_j$ is an average of three
 # probabilities, so one of them is below $1/2$. Each clause thus has a literal that the policy makes
-# true with probability above $1/2$. Round every variable to its more likely value. All those literals
-# become true, and the formula is satisfied. So an unsatisfiable formula has $\max_j f_j \ge 1/2$ for every
-# policy, and tossing a fair coin for each variable attains $1/2$.
+# true with probability above $1/2$. Round every variable to its more likely value. All those
+# literals become true, and the formula is satisfied. So an unsatisfiable formula has
+# $\max_j f_j \ge 1/2$ for every policy, and tossing a fair coin for each variable attains $1/2$.
 #
-# Finally, take an $\varepsilon$-optimal policy, round it, and test the assignment. If the formula is
-# satisfiable, then $J(\pi) \le \varepsilon$, so (15) gives $\max_j f_j < 1/2$ and the test succeeds. If it is not,
-# the test must fail. The MDP has $m + n + 3$ states and $m$ kernels, so a polynomial-time method for
-# finding the policy would decide 3-SAT in polynomial time. $\square$
+# Finally, take an $\varepsilon$-optimal policy, round it, and test the assignment. If the formula
+# is satisfiable, then $J(\pi) \le \varepsilon$, so (15) gives $\max_j f_j < 1/2$ and the test
+# succeeds. If it is not, the test must fail. The MDP has $m + n + 3$ states and $m$ kernels, so a
+# polynomial-time method for finding the policy would decide 3-SAT in polynomial time. $\square$
 
 # %% [markdown]
 # Notice what is *not* hard here. Evaluating $J$ or a subgradient takes only $m$ linear solves. The
@@ -828,9 +840,9 @@ show_figure(
 # that rectangular kernels do not save us if the cost is uncertain too.
 #
 # Keep the same states, but let every answer lead to the good state. The only uncertain rows are now
-# those of the start state, and each may lead to any clause, independently of the others. This set of
-# kernels is rectangular. The punishment moves into the costs: $c_j$ charges 1 for a visit to clause $j$,
-# and 1 for an answer that falsifies a literal of clause $j$.
+# those of the start state, and each may lead to any clause, independently of the others. This set
+# of kernels is rectangular. The punishment moves into the costs: $c_j$ charges 1 for a visit to
+# clause $j$, and 1 for an answer that falsifies a literal of clause $j$.
 
 # %% [markdown] tags=["statement"]
 # **Proposition 6 (hardness with rectangular kernels and a finite set of costs).** In this MDP,
@@ -842,19 +854,20 @@ show_figure(
 # So it is NP-hard to find an $\varepsilon$-optimal policy, for any $\varepsilon < \gamma^2 / 2$.
 
 # %% [markdown] tags=["proof"]
-# *Proof.* Suppose that the adversary has chosen the cost $c_j$. If it sends the agent to clause $j$, it
-# collects $\gamma$ for the visit at time 1, and $\gamma^2 f_j$ on average for the answer at time 2. If it sends
-# the agent to another clause, it loses the first payment and collects at most $\gamma^2 < \gamma$. So it
-# always matches the clause to the cost, which gives (16). The rest is as in Proposition 5. $\square$
+# *Proof.* Suppose that the adversary has chosen the cost $c_j$. If it sends the agent to clause
+# $j$, it collects $\gamma$ for the visit at time 1, and $\gamma^2 f_j$ on average for the answer at
+# time 2. If it sends the agent to another clause, it loses the first payment and collects at most
+# $\gamma^2 < \gamma$. So it always matches the clause to the cost, which gives (16). The rest is as
+# in Proposition 5. $\square$
 
 # %% [markdown]
-# The paper's threshold is larger, $\gamma^2 / (2 (1 - \gamma))$. Our construction reaches it if we multiply
-# the costs by $1 / (1 - \gamma)$, which takes them outside $[0, 1]$. Exercise 2 reaches it with costs in
-# $[0, 1]$ when $\gamma \le 1/2$.
+# The paper's threshold is larger, $\gamma^2 / (2 (1 - \gamma))$. Our construction reaches it if we
+# multiply the costs by $1 / (1 - \gamma)$, which takes them outside $[0, 1]$. Exercise 2 reaches it
+# with costs in $[0, 1]$ when $\gamma \le 1/2$.
 #
-# The same MDP shows that *robust constrained* MDPs are hard. These ask for a policy that keeps several
-# worst-case costs within their budgets. Give each $c_j$ the budget $\gamma + \gamma^2 / 4$. By (16), some policy
-# meets all the budgets exactly when the formula is satisfiable.
+# The same MDP shows that *robust constrained* MDPs are hard. These ask for a policy that keeps
+# several worst-case costs within their budgets. Give each $c_j$ the budget $\gamma + \gamma^2 / 4$.
+# By (16), some policy meets all the budgets exactly when the formula is satisfiable.
 #
 # ### Running the reductions
 #
@@ -864,8 +877,8 @@ show_figure(
 #
 # 1. Equations (15) and (16) hold at random policies.
 # 2. The least cost is the one that brute-force SAT predicts. We search over the policies that set
-#    each variable true with a probability in $\{0, \frac14, \frac12, \frac34, 1\}$ and pick the best literal
-#    in each clause.
+#    each variable true with a probability in $\{0, \frac14, \frac12, \frac34, 1\}$ and pick the
+#    best literal in each clause.
 # 3. Every such policy with $\max_j f_j < 1/2$ rounds to a satisfying assignment.
 
 # %%
@@ -931,8 +944,8 @@ for axes, (column, title) in zip(panels, titles.items(), strict=True):
 figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
 show_figure(
     figure,
-    f"The least robust cost for {len(examined)} formulas, of which {satisfiable.sum()} are satisfiable. "
-    "Formulas with the same number of clauses and the same cost share a marker.",
+    f"The least robust cost for {len(examined)} formulas, of which {satisfiable.sum()} are "
+    "satisfiable. Formulas with the same number of clauses and the same cost share a marker.",
 )
 
 # %% tags=["hide-input"]
@@ -951,20 +964,21 @@ run.metric("reductions: satisfiable formulas", int(satisfiable.sum()))
 run.metric("reductions: largest error in a closed form", errors.max(), atol=1e-10)
 run.metric("reductions: bad roundings", bad_roundings)
 tested = (
-    f"Our reduction, on {len(examined)} formulas with 3 or 4 variables ({satisfiable.sum()} satisfiable) "
-    rf"at $\gamma = {gamma}$. The hardness rests on the proof, which needs $\varepsilon$ strictly below "
-    "the gap; the run checks the construction."
+    f"Our reduction, on {len(examined)} formulas with 3 or 4 variables ({satisfiable.sum()} "
+    rf"satisfiable) at $\gamma = {gamma}$. The hardness rests on the proof, which needs "
+    r"$\varepsilon$ strictly below the gap; the run checks the construction."
 )
 run.claim(
     "C3",
-    statement=r"With a finite set of kernels and one cost, finding an $\varepsilon$-optimal policy is "
-    r"NP-hard for $\varepsilon$ below $\gamma^3 / (2 (1 - \gamma))$.",
-    rule="For every formula, (15) holds to $10^{-9}$, the least cost is the one that brute-force SAT "
-    "predicts, and every searched policy below the gap rounds to a solution.",
+    statement=r"With a finite set of kernels and one cost, finding an $\varepsilon$-optimal "
+    r"policy is NP-hard for $\varepsilon$ below $\gamma^3 / (2 (1 - \gamma))$.",
+    rule="For every formula, (15) holds to $10^{-9}$, the least cost is the one that "
+    "brute-force SAT predicts, and every searched policy below the gap rounds to a solution.",
     verdict=exact(errors.iloc[0] < 1e-9 and matches["first optimum"].all() and bad_roundings == 0),
-    evidence=f"{matches['first optimum'].sum()} of {len(examined)} formulas have the predicted least "
-    f"cost: {found['first optimum'][True]:.3f} if satisfiable and {found['first optimum'][False]:.3f} if "
-    f"not. The largest error in (15) is {errors.iloc[0]:.0e}, and {bad_roundings} roundings fail.",
+    evidence=f"{matches['first optimum'].sum()} of {len(examined)} formulas have the predicted "
+    f"least cost: {found['first optimum'][True]:.3f} if satisfiable and "
+    f"{found['first optimum'][False]:.3f} if not. The largest error in (15) is "
+    f"{errors.iloc[0]:.0e}, and {bad_roundings} roundings fail.",
     paper=rf"A threshold of {levels['first optimum'][1]:.3f} at this discount, equality included "
     "(Proposition 3.5).",
     scope=tested,
@@ -975,14 +989,16 @@ second_matches = matches["second optimum"] & matches["scaled optimum"]
 budgets_match = examined["within budgets"] == satisfiable
 run.claim(
     "C4",
-    statement="The problem stays NP-hard with rectangular kernels and a finite set of costs, and so "
-    "does the feasibility of robust constrained MDPs.",
-    rule="For every formula, (16) holds to $10^{-9}$, the least cost is the one that brute-force SAT "
-    "predicts, before and after scaling, and the budgets can be met exactly if it is satisfiable.",
+    statement="The problem stays NP-hard with rectangular kernels and a finite set of costs, "
+    "and so does the feasibility of robust constrained MDPs.",
+    rule="For every formula, (16) holds to $10^{-9}$, the least cost is the one that "
+    "brute-force SAT predicts, before and after scaling, and the budgets can be met exactly if "
+    "it is satisfiable.",
     verdict=exact(errors.iloc[1] < 1e-9 and second_matches.all() and budgets_match.all()),
-    evidence=f"{second_matches.sum()} of {len(examined)} formulas have the predicted least cost, and "
-    f"{budgets_match.sum()} the predicted feasibility. The gap is {gaps['second optimum']:.3f} with costs in "
-    rf"$[0, 1]$, and {gaps['scaled optimum']:.3f} with costs multiplied by $1 / (1 - \gamma)$.",
+    evidence=f"{second_matches.sum()} of {len(examined)} formulas have the predicted least cost, "
+    f"and {budgets_match.sum()} the predicted feasibility. The gap is "
+    f"{gaps['second optimum']:.3f} with costs in $[0, 1]$, and {gaps['scaled optimum']:.3f} with "
+    r"costs multiplied by $1 / (1 - \gamma)$.",
     paper=rf"A threshold of $\gamma^2 / (2 (1 - \gamma)) = {gamma**2 / (2 * (1 - gamma)):.3f}$ "
     "(Proposition 3.6).",
     scope=f"{tested} At this discount we reach the paper's threshold only with the scaled costs.",
@@ -994,9 +1010,9 @@ run.claim(
 # By (15), running PSD on the first reduction is an attempt to solve 3-SAT. How well does it do?
 #
 # We *plant* a solution: we draw a hidden assignment, and keep only those random clauses that it
-# satisfies, until there are $4.26\,n$ of them. Then $J^* = 0$ is known. A run succeeds if it reaches
-# $\max_j f_j < 1/2$ and its rounded assignment satisfies the formula. As a control, we guess as many
-# random assignments as PSD has steps.
+# satisfies, until there are $4.26\,n$ of them. Then $J^* = 0$ is known. A run succeeds if it
+# reaches $\max_j f_j < 1/2$ and its rounded assignment satisfies the formula. As a control, we
+# guess as many random assignments as PSD has steps.
 
 
 # %%
@@ -1041,8 +1057,8 @@ axes.minorticks_off()
 figure.legend(loc="outside right center")
 show_figure(
     figure,
-    f"Success on {sat_count} planted formulas of each size within {sat_steps:,} steps or guesses, with 95% "
-    "Wilson intervals.",
+    f"Success on {sat_count} planted formulas of each size within {sat_steps:,} steps or "
+    "guesses, with 95% Wilson intervals.",
 )
 
 # %% tags=["remove-input"]
@@ -1053,26 +1069,27 @@ for eta in solved:
     )
 largest = solved.iloc[-1]
 say(rf"""
-    At $n = {sat_sizes[-1]}$, PSD solves {largest[0.02]} of the {sat_count} formulas with $\eta = 0.02$,
-    {largest[0.1]} with $\eta = 0.1$ and {largest[0.5]} with $\eta = 0.5$. Guessing solves {guessed.iloc[-1]}.
-    Any one of these curves would tell a misleading story, since the outcome depends so much on the
-    step size. Nor do they measure hardness. NP-hardness concerns the worst formulas, and small planted
-    ones are far from the worst.
+    At $n = {sat_sizes[-1]}$, PSD solves {largest[0.02]} of the {sat_count} formulas with
+    $\eta = 0.02$, {largest[0.1]} with $\eta = 0.1$ and {largest[0.5]} with $\eta = 0.5$. Guessing
+    solves {guessed.iloc[-1]}. Any one of these curves would tell a misleading story, since the
+    outcome depends so much on the step size. Nor do they measure hardness. NP-hardness concerns the
+    worst formulas, and small planted ones are far from the worst.
     """)
 
 # %% [markdown]
 # ## Two conditions that restore the guarantee
 #
-# Look again at the gradient (3). It is a product of two factors: where the agent goes, $\rho$, and what
-# its actions cost, $Q$. At the trap, the two worst models disagree about both. The state that one
-# kernel visits all the time is the state in which it opposes a change, and the state in which it
-# favours a change is one that it hardly visits. In the average of the gradients, the objections win.
+# Look again at the gradient (3). It is a product of two factors: where the agent goes, $\rho$, and
+# what its actions cost, $Q$. At the trap, the two worst models disagree about both. The state that
+# one kernel visits all the time is the state in which it opposes a change, and the state in which
+# it favours a change is one that it hardly visits. In the average of the gradients, the objections
+# win.
 #
 # The paper's positive result is that agreement on *either* factor is enough.
 
 # %% [markdown] tags=["statement"]
-# **Theorem 7 (sufficient conditions).** Let $\mu(s) > 0$ for every state, and suppose that one of the
-# following holds.
+# **Theorem 7 (sufficient conditions).** Let $\mu(s) > 0$ for every state, and suppose that one of
+# the following holds.
 #
 # - **(A)** For every policy, all the worst models have the same kernel.
 # - **(B)** For every policy, all the worst models have the same action values $Q^\pi$.
@@ -1080,9 +1097,9 @@ say(rf"""
 # Then $J$ is subgradient dominant, with the constant $D$ of (9).
 
 # %% [markdown] tags=["proof"]
-# *Proof.* Fix a policy $\pi$ and a subgradient $g = \sum_i w_i\, \rho_i Q_i$, where the $w_i$ are weights on the
-# worst models, and $\rho_i$ and $Q_i$ belong to $\pi$ in model $i$. Write $\bar\rho = \sum_i w_i \rho_i$ and
-# $\bar Q = \sum_i w_i Q_i$, and let
+# *Proof.* Fix a policy $\pi$ and a subgradient $g = \sum_i w_i\, \rho_i Q_i$, where the $w_i$ are
+# weights on the worst models, and $\rho_i$ and $Q_i$ belong to $\pi$ in model $i$. Write
+# $\bar\rho = \sum_i w_i \rho_i$ and $\bar Q = \sum_i w_i Q_i$, and let
 #
 # $$
 # \delta(s) = \sum_a \pi(a \mid s)\, \bar Q(s, a) - \min_a \bar Q(s, a) \ge 0
@@ -1090,43 +1107,47 @@ say(rf"""
 #
 # be the most that a change of action in state $s$ appears to save.
 #
-# *Step 1: the subgradient factorises.* Under (A) all the $\rho_i$ are equal, and under (B) all the $Q_i$ are.
-# Either way the common factor comes out of the sum, and $g(s, a) = \bar\rho(s)\, \bar Q(s, a)$. Since
-# $\bar\rho \ge \mu$,
+# *Step 1: the subgradient factorises.* Under (A) all the $\rho_i$ are equal, and under (B) all the
+# $Q_i$ are. Either way the common factor comes out of the sum, and
+# $g(s, a) = \bar\rho(s)\, \bar Q(s, a)$. Since $\bar\rho \ge \mu$,
 #
 # $$
 # \max_{\pi'} \langle \pi - \pi', g \rangle = \sum_s \bar\rho(s)\, \delta(s) \ge \min_s \mu(s) \, \sum_s \delta(s). \tag{17}
 # $$
 #
-# *Step 2: so does the gap.* Let $\pi^*$ be optimal, with visit counts $\rho_i^*$ in model $i$. Each worst model
-# has $J_i(\pi) = J(\pi)$ and $J_i(\pi^*) \le J^*$. Averaging over these models and applying Lemma 1 gives
+# *Step 2: so does the gap.* Let $\pi^*$ be optimal, with visit counts $\rho_i^*$ in model $i$. Each
+# worst model has $J_i(\pi) = J(\pi)$ and $J_i(\pi^*) \le J^*$. Averaging over these models and
+# applying Lemma 1 gives
 #
 # $$
 # J(\pi) - J^* \le \sum_s \sum_a \big(\pi(a \mid s) - \pi^*(a \mid s)\big) \sum_i w_i\, \rho_i^*(s)\, Q_i(s, a).
 # $$
 #
-# The last sum factorises for the same reason as before, into $\bar\rho^*(s)\, \bar Q(s, a)$. No average of
-# $\bar Q(s, \cdot)$ is below its minimum, and no visit count exceeds $1 / (1 - \gamma)$, so
+# The last sum factorises for the same reason as before, into $\bar\rho^*(s)\, \bar Q(s, a)$. No
+# average of $\bar Q(s, \cdot)$ is below its minimum, and no visit count exceeds $1 / (1 - \gamma)$,
+# so
 #
 # $$
 # J(\pi) - J^* \le \sum_s \bar\rho^*(s)\, \delta(s) \le \frac{1}{1 - \gamma} \sum_s \delta(s). \tag{18}
 # $$
 #
-# *Step 3.* Together, (17) and (18) give $J(\pi) - J^* \le D \max_{\pi'} \langle \pi - \pi', g \rangle$. This holds for
-# every subgradient, and so for the one that attains the minimum in (7). $\square$
+# *Step 3.* Together, (17) and (18) give
+# $J(\pi) - J^* \le D \max_{\pi'} \langle \pi - \pi', g \rangle$. This holds for every subgradient,
+# and so for the one that attains the minimum in (7). $\square$
 
 # %% [markdown]
 # Which problems qualify? An ordinary MDP meets both conditions, which proves the result quoted with
-# (9). If only the cost is uncertain, there is just one kernel, and (A) holds. We call such a problem
-# *cost-robust*. If the kernels are rectangular and there is one cost, the adversary faces an ordinary
-# MDP of its own. All its best replies share that MDP's optimal values, so (B) holds.
+# (9). If only the cost is uncertain, there is just one kernel, and (A) holds. We call such a
+# problem *cost-robust*. If the kernels are rectangular and there is one cost, the adversary faces
+# an ordinary MDP of its own. All its best replies share that MDP's optimal values, so (B) holds.
 #
 # The paper adds three cases that we do not run. Objectives that are convex in the visit counts meet
-# (A). The *$r$-rectangular* sets, in which every row mixes a few independently uncertain distributions,
-# meet (B). An adversary that is regularised strongly enough to have a unique best reply meets both.
+# (A). The *$r$-rectangular* sets, in which every row mixes a few independently uncertain
+# distributions, meet (B). An adversary that is regularised strongly enough to have a unique best
+# reply meets both.
 #
-# Proposition 6 shows that the two conditions cannot be mixed. Uncertain costs are easy, and rectangular
-# kernels are easy, but together they are NP-hard.
+# Proposition 6 shows that the two conditions cannot be mixed. Uncertain costs are easy, and
+# rectangular kernels are easy, but together they are NP-hard.
 #
 # ### Testing the inequality where it could fail
 #
@@ -1155,13 +1176,13 @@ print(f"violations at {starts} random policies: {random_violations}")
 #   because every total cost is linear in the visit counts of the state-action pairs.
 # - For (B), we give one action in each state a second row, which leaves the expected next value
 #   unchanged. All combinations of the rows then tie, and (5) gives $J^*$.
-# - As a control that meets neither condition, we take two unrelated kernels and alter the cost until
-#   they tie. Here $J^*$ is unknown, and we use the best deterministic policy in its place. That can only
-#   understate the gap, so any violation that we find is real.
+# - As a control that meets neither condition, we take two unrelated kernels and alter the cost
+#   until they tie. Here $J^*$ is unknown, and we use the best deterministic policy in its place.
+#   That can only understate the gap, so any violation that we find is real.
 #
-# We make the problems resemble the counterexample, to give the inequality every chance to fail. They
-# have four states, two actions and nearly deterministic kernels, and three policies in four are
-# deterministic.
+# We make the problems resemble the counterexample, to give the inequality every chance to fail.
+# They have four states, two actions and nearly deterministic kernels, and three policies in four
+# are deterministic.
 
 # %%
 KINDS = {"A": "(A) cost-robust", "B": "(B) rectangular", "neither": "two unrelated kernels"}
@@ -1181,8 +1202,8 @@ def tied_problem(kind: str, policy: np.ndarray, rng: np.random.Generator) -> tup
 
 
 # %% [markdown]
-# Beside the two sides of (8), we record how far the tied models differ in their kernels and in their
-# action values. That will show whether the two conditions are really different.
+# Beside the two sides of (8), we record how far the tied models differ in their kernels and in
+# their action values. That will show whether the two conditions are really different.
 
 
 # %%
@@ -1216,6 +1237,7 @@ for axes, (kind, frame) in zip(panels, ties.items(), strict=True):
     axes.set_xscale("symlog", linthresh=0.01, linscale=0.7)
     axes.set(title=KINDS[kind], xlabel=r"$D \, G(\pi)$", yscale="log", xticks=[0, 0.1, 10, 1000])
     axes.set(xlim=(-0.005, 3000), ylim=(1e-3, 20))
+    axes.minorticks_off()
 panels[0].set(ylabel=r"$J(\pi) - J^*$")
 panels[0].text(0.002, 5, "(8) fails", color=COLORS["red"])
 trap_point = dominance_constant(problem) * G_trap, trap_cost - optimal_cost
@@ -1225,9 +1247,9 @@ panels[2].annotate(
 )
 show_figure(
     figure,
-    f"The two sides of (8) at {tie_count:,} forced ties of each kind, leaving out policies within 0.001 of "
-    "optimal. Violations are circled, and the counterexample's trap is added on the right. The horizontal "
-    "axis is linear near 0 and logarithmic beyond 0.01.",
+    f"The two sides of (8) at {tie_count:,} forced ties of each kind, leaving out policies "
+    "within 0.001 of optimal. Violations are circled, and the counterexample's trap is added on "
+    "the right. The horizontal axis is linear near 0 and logarithmic beyond 0.01.",
 )
 
 # %% tags=["remove-input"]
@@ -1240,38 +1262,37 @@ for kind in "AB":
 for kind, frame in ties.items():
     run.metric(f"ties, {kind}: median bound", frame["bound"].median(), rtol=1e-3)
 run.metric("ties, neither: violations", violations["neither"], atol=1)
-say(rf"""
-    There are {violations["A"]} violations under (A) and {violations["B"]} under (B), against
-    {violations["neither"]} in the control. {
+power = (
     "So the test can detect a failure, although failures are rare even where they are allowed."
     if violations["neither"]
-    else "With none in the control, this run does not show that the test can detect a failure."
-} The bound is loose: the gap never exceeds {tightest["A"]:.2f} of it under (A), or {
-    tightest["B"]:.2f}
-    under (B).
+    else "So this run does not show that the test can detect a failure."
+)
+say(f"""
+    There are {violations["A"]} violations under (A) and {violations["B"]} under (B), against
+    {violations["neither"]} in the control. {power} The bound is loose: the gap never exceeds
+    {tightest["A"]:.2f} of it under (A), or {tightest["B"]:.2f} under (B).
 
-    The ties also show that neither condition implies the other. In the cost-robust problems the tied
-    models share their kernel, but their action values differ by up to {
-    spreads["A"]["Q spread"]:.1f}, so
-    (B) fails. In the rectangular problems the action values agree to {
-    spreads["B"]["Q spread"]:.0e}, but
-    the transition probabilities differ by up to {spreads["B"]["P spread"]:.2f}, so (A) fails.
+    The ties also show that neither condition implies the other. In the cost-robust problems the
+    tied models share their kernel, but their action values differ by up to
+    {spreads["A"]["Q spread"]:.1f}, so (B) fails. In the rectangular problems the action values
+    agree to {spreads["B"]["Q spread"]:.0e}, but the transition probabilities differ by up to
+    {spreads["B"]["P spread"]:.2f}, so (A) fails.
     """)
 
 # %% tags=["hide-input"]
 run.claim(
     "C5",
-    statement="If every state can be the first, a unique worst kernel (A) or a unique worst action-value "
-    r"function (B) gives dominance with $D = 1 / ((1 - \gamma) \min_s \mu(s))$.",
-    rule="In both classes, the models tie to $10^{-9}$ at every tested policy, and (8) is never violated "
-    "by more than $10^{-5}$.",
+    statement="If every state can be the first, a unique worst kernel (A) or a unique worst "
+    r"action-value function (B) gives dominance with $D = 1 / ((1 - \gamma) \min_s \mu(s))$.",
+    rule="In both classes, the models tie to $10^{-9}$ at every tested policy, and (8) is "
+    "never violated by more than $10^{-5}$.",
     verdict=exact(all(violations[k] == 0 and spreads[k]["J spread"] < 1e-9 for k in "AB")),
-    evidence=f"{violations['A']} violations under (A) and {violations['B']} under (B), at {tie_count:,} ties "
-    f"each; {violations['neither']} with unrelated kernels. The largest ratios of gap to bound are "
-    f"{tightest['A']:.2f} and {tightest['B']:.2f}.",
+    evidence=f"{violations['A']} violations under (A) and {violations['B']} under (B), at "
+    f"{tie_count:,} ties each; {violations['neither']} with unrelated kernels. The largest "
+    f"ratios of gap to bound are {tightest['A']:.2f} and {tightest['B']:.2f}.",
     paper="Theorem 4.1.",
-    scope="Cost-robust and $sa$-rectangular problems with 4 states and 2 actions. The general statement "
-    "rests on the proof.",
+    scope="Cost-robust and $sa$-rectangular problems with 4 states and 2 actions. The general "
+    "statement rests on the proof.",
 )
 
 # %% [markdown]
@@ -1280,11 +1301,11 @@ run.claim(
 # Dominance says that nearly stationary policies are nearly optimal. To get a rate, we need to know
 # how quickly PSD finds one. We quote this step without proof.
 #
-# The robust cost is *weakly convex*, which means that adding a large enough multiple of $\|\pi\|^2$ makes
-# it convex. For such functions, $T$ steps with $\eta = 1 / \sqrt{T}$ bring some iterate within $O(T^{-1/4})$ of a
-# point whose stationarity measure is $O(T^{-1/4})$
-# ([Davis and Drusvyatskiy, 2019](../book/bibliography.md#davis2019)). Applying (8) at that point gives
-# the paper's corollary: under (A) or (B),
+# The robust cost is *weakly convex*, which means that adding a large enough multiple of $\|\pi\|^2$
+# makes it convex. For such functions, $T$ steps with $\eta = 1 / \sqrt{T}$ bring some iterate
+# within $O(T^{-1/4})$ of a point whose stationarity measure is $O(T^{-1/4})$
+# ([Davis and Drusvyatskiy, 2019](../book/bibliography.md#davis2019)). Applying (8) at that point
+# gives the paper's corollary: under (A) or (B),
 #
 # $$
 # \min_{t \le T} J(\pi_t) - J^* = O(T^{-1/4}). \tag{19}
@@ -1292,9 +1313,9 @@ run.claim(
 #
 # In other words, $O(\varepsilon^{-4})$ steps suffice for a gap of $\varepsilon$.
 #
-# As a first test we repair the counterexample in three ways, and start PSD at the trap each time. We
-# can drop $P_2$. We can enlarge the set to its rectangular hull. Or we can drop $P_2$ and make the cost
-# uncertain instead, with a second cost that charges 1 for each use of $a_1$.
+# As a first test we repair the counterexample in three ways, and start PSD at the trap each time.
+# We can drop $P_2$. We can enlarge the set to its rectangular hull. Or we can drop $P_2$ and make
+# the cost uncertain instead, with a second cost that charges 1 for each use of $a_1$.
 
 # %%
 two_costs = [problem.costs[0], [[1, 0]] * 3]
@@ -1321,13 +1342,14 @@ for name, row in repairs.iterrows():
     run.metric(f"repair, {name}: best cost of PSD", row["best cost of PSD"], atol=5e-3)
 show_table(repairs, digits=4)
 say(f"""
-    After {T:,} steps the original is still {repair_gaps.iloc[0]:.3f} above its optimum, while the largest
-    gap among the three repairs is {repair_gaps.iloc[1:].max():.4f}.
+    After {T:,} steps the original is still {repair_gaps.iloc[0]:.3f} above its optimum, while the
+    largest gap among the three repairs is {repair_gaps.iloc[1:].max():.4f}.
     """)
 
 # %% [markdown]
-# The second test uses random problems of the three kinds, with 10, 20 or 50 states and four actions.
-# Each run starts at the uniform policy and uses $\eta = 1 / \sqrt{T}$, so there is nothing to tune.
+# The second test uses random problems of the three kinds, with 10, 20 or 50 states and four
+# actions. Each run starts at the uniform policy and uses $\eta = 1 / \sqrt{T}$, so there is nothing
+# to tune.
 #
 # For two unrelated kernels we have no exact optimum. There we measure the gap from the best value
 # found, by these runs or by a separate search from four random starts with shrinking steps.
@@ -1370,18 +1392,19 @@ for axes, (kind, gap) in zip(panels, best_gaps.items(), strict=True):
     promised = gap[:, 0].mean() * (np.array(horizons) / horizons[0]) ** -0.25
     axes.loglog(horizons, promised, "--", color="black", linewidth=1.2)
     axes.set(title=KINDS[kind], xlabel="steps $T$")
+    axes.minorticks_off()
 panels[0].set(ylabel="gap of the best iterate")
 show_figure(
     figure,
-    f"Convergence on {instances} problems of each kind (thin lines) and their mean (thick). The dashed "
-    "line has the slope $-1/4$ of (19). Gaps below $10^{-6}$ are drawn at that level. On the right, the "
-    "gap is measured from the best value found.",
+    f"Convergence on {instances} problems of each kind (thin lines) and their mean (thick). The "
+    "dashed line has the slope $-1/4$ of (19). Gaps below $10^{-6}$ are drawn at that level. "
+    "On the right, the gap is measured from the best value found.",
 )
 
 # %% [markdown]
 # Equation (19) is an upper bound with an unspecified constant, so a finite experiment can test only
-# its slope. If the gap falls faster than $T^{-1/4}$, then the *scaled gap*, $T^{1/4}$ times the gap, is
-# smaller in the longest run than in the shortest. If PSD stalls, the scaled gap grows.
+# its slope. If the gap falls faster than $T^{-1/4}$, then the *scaled gap*, $T^{1/4}$ times the
+# gap, is smaller in the longest run than in the shortest. If PSD stalls, the scaled gap grows.
 
 # %%
 scaled_gaps = {kind: gap * np.array(horizons) ** 0.25 for kind, gap in best_gaps.items()}
@@ -1403,11 +1426,11 @@ rates = {
     for k in "AB"
 }
 say(f"""
-    From the shortest run to the longest, the mean gap falls with the slope {rates["A"]:.2f} under (A) and
-    {rates["B"]:.2f} under (B). A steeper fall than $-1/4$ agrees with an upper bound. The unrelated kernels
-    have no guarantee, yet every longest run ends within {best_gaps["neither"][:, -1].max():.4f} of the
-    best value found. The conditions are sufficient for success, but descent often
-    does well without them.
+    From the shortest run to the longest, the mean gap falls with the slope {rates["A"]:.2f} under
+    (A) and {rates["B"]:.2f} under (B). A steeper fall than $-1/4$ agrees with an upper bound. The
+    unrelated kernels have no guarantee, yet every longest run ends within
+    {best_gaps["neither"][:, -1].max():.4f} of the best value found. The conditions are sufficient
+    for success, but descent often does well without them.
     """)
 
 # %% tags=["hide-input"]
@@ -1416,36 +1439,39 @@ independent = spreads["B"]["Q spread"] < 1e-8 and (
 )
 run.claim(
     "C6",
-    statement=r"Under (A) or (B), PSD with $\eta = 1 / \sqrt{T}$ needs at most $O(\varepsilon^{-4})$ steps. "
-    "Neither condition implies the other.",
-    rule="In both classes, the 95% paired interval for the change in the scaled gap lies below 0. All "
-    "three repairs end within 0.01 of their optimum. Each class has a tie that breaks the other's condition.",
+    statement=r"Under (A) or (B), PSD with $\eta = 1 / \sqrt{T}$ needs at most "
+    r"$O(\varepsilon^{-4})$ steps. Neither condition implies the other.",
+    rule="In both classes, the 95% paired interval for the change in the scaled gap lies below "
+    "0. All three repairs end within 0.01 of their optimum. Each class has a tie that breaks "
+    "the other's condition.",
     verdict=all_of(
         below(changes["A"], 0),
         below(changes["B"], 0),
         exact(repair_gaps.iloc[1:].max() < 0.01 and independent),
     ),
-    evidence=f"From {horizons[0]:,} to {horizons[-1]:,} steps the scaled gap changes by {changes['A']:.2f} "
-    f"under (A) and {changes['B']:.2f} under (B). The repairs end within {repair_gaps.iloc[1:].max():.4f}. "
-    f"Tied models differ by up to {spreads['A']['Q spread']:.1f} in $Q$ under (A), and by up to "
+    evidence=f"From {horizons[0]:,} to {horizons[-1]:,} steps the scaled gap changes by "
+    f"{changes['A']:.2f} under (A) and {changes['B']:.2f} under (B). The repairs end within "
+    f"{repair_gaps.iloc[1:].max():.4f}. Tied models differ by up to "
+    f"{spreads['A']['Q spread']:.1f} in $Q$ under (A), and by up to "
     f"{spreads['B']['P spread']:.2f} in $P$ under (B).",
     paper="Corollary 4.3 and Proposition 4.4.",
-    scope=f"{instances} cost-robust and {instances} $sa$-rectangular problems with up to 50 states. This "
-    "shows agreement with the bound over a finite range. Convex, $r$-rectangular and regularised problems "
-    "were not run.",
+    scope=f"{instances} cost-robust and {instances} $sa$-rectangular problems with up to 50 "
+    "states. This shows agreement with the bound over a finite range. Convex, $r$-rectangular "
+    "and regularised problems were not run.",
 )
 
 # %% [markdown]
 # ## Does it matter on a frozen lake?
 #
 # The counterexample and the reductions were built to make descent fail. We finish with a problem
-# that was not: FrozenLake, from Gymnasium ([Towers et al., 2024](../book/bibliography.md#towers2024)).
+# that was not: FrozenLake, from Gymnasium
+# ([Towers et al., 2024](../book/bibliography.md#towers2024)).
 #
-# The agent walks on a grid of ice towards a goal. A step costs 0.1 on the ice, 1 in a hole and nothing
-# at the goal, and neither a hole nor the goal can be left. The first tile is uniform, and
-# $\gamma = 0.9$. We add uncertainty of a natural kind. With probability `slip` a move veers by a right
-# angle, always to the walker's left under one kernel and always to the right under the other. The
-# bias is the same on every tile, so the set is not rectangular, and Theorem 7 promises nothing.
+# The agent walks on a grid of ice towards a goal. A step costs 0.1 on the ice, 1 in a hole and
+# nothing at the goal, and neither a hole nor the goal can be left. The first tile is uniform, and
+# $\gamma = 0.9$. We add uncertainty of a natural kind. With probability `slip` a move veers by a
+# right angle, always to the walker's left under one kernel and always to the right under the other.
+# The bias is the same on every tile, so the set is not rectangular, and Theorem 7 promises nothing.
 #
 # PSD and descent on the average get the same treatment. Each chooses among five step sizes on a
 # separate lake, whose slip is three quarters as large, and then runs from the same random starts.
@@ -1476,9 +1502,9 @@ cases = [
 crossings = dict(zip(runs, run.trials(cross_lake, cases), strict=True))
 
 # %% [markdown]
-# The other rivals need no step size. The nominal policy is optimal for ice that never slips, and the
-# hull's policy comes from (5). Both share their probability equally among actions that tie for best.
-# The bounds (13) bracket the optimum, which we do not know.
+# The other rivals need no step size. The nominal policy is optimal for ice that never slips, and
+# the hull's policy comes from (5). Both share their probability equally among actions that tie for
+# best. The bounds (13) bracket the optimum, which we do not know.
 
 # %%
 lake_costs, hull_policies = {}, {}
@@ -1496,7 +1522,8 @@ for name, lake in lakes.items():
 
 # %% tags=["remove-input"]
 say(
-    f"The table gives robust costs at a slip of {slip}, with 95% intervals over {effort['count']} starts."
+    f"The table gives robust costs at a slip of {slip}, with 95% intervals over "
+    f"{effort['count']} starts."
 )
 show_table(pd.DataFrame(lake_costs).rename_axis("method"))
 for name, column in lake_costs.items():
@@ -1507,10 +1534,10 @@ for name, column in lake_costs.items():
         run.metric(f"lake {name}: {method}", estimate, rtol=0.01 if descended else 1e-6)
     say(f"""
         On the {name} lake, PSD chose the step size {psd["step size"]:g} and its rival chose
-        {average["step size"]:g}. The starts of PSD end within {np.ptp(psd["costs"]):.3f} of each other. Its
-        cost minus that of descent on the average is
-        {paired_interval(psd["costs"], average["costs"]):.3f}, and its cost minus that of the hull's policy
-        is {mean_interval(psd["costs"] - column["policy for the hull"]):.3f}.
+        {average["step size"]:g}. The starts of PSD end within {np.ptp(psd["costs"]):.3f} of each
+        other. Its cost minus that of descent on the average is
+        {paired_interval(psd["costs"], average["costs"]):.3f}, and its cost minus that of the hull's
+        policy is {mean_interval(psd["costs"] - column["policy for the hull"]):.3f}.
         """)
 
 # %% tags=["hide-input"]
@@ -1541,64 +1568,70 @@ handles = [Patch(color=fill, label=label) for label, fill in tile_fills.items()]
 figure.legend(handles=handles, loc="outside lower center", ncols=3)
 show_figure(
     figure,
-    "Two policies on the 8x8 lake. An arrow shows an intended move, and its length is the move's "
-    "probability. The hull's policy guards against ice that may veer a different way on every tile.",
+    "Two policies on the 8x8 lake. An arrow shows an intended move, and its length is the "
+    "move's probability. The hull's policy guards against ice that may veer a different way on "
+    "every tile.",
 )
 
 # %% [markdown]
-# Agreement between the starts is encouraging, but it is not a certificate. All that we know for sure
-# is that the optimum lies between the lower bound and the best cost found.
+# Agreement between the starts is encouraging, but it is not a certificate. All that we know for
+# sure is that the optimum lies between the lower bound and the best cost found.
 #
 # ## The claims
 
 # %% tags=["remove-input"]
 big_lake = lake_costs["8x8"]
 run.finish(rf"""
-    In a robust MDP with three states and two kernels, subgradient descent can stay for ever at a cost of
-    {trap_cost:.3f} when the optimum is {optimal_cost:.1f}; we prove this in exact arithmetic, and
-    {caught[0.02].estimate:.0%} of random starts are caught at step size 0.02. Two reductions that make the
-    general problem NP-hard agree with brute-force SAT on {(matches["first optimum"] & second_matches).sum()}
-    of {len(examined)} formulas. Under the paper's two sufficient conditions, its key inequality fails at
-    {violations["A"] + violations["B"]} of {2 * tie_count:,} forced ties. On the 8x8 FrozenLake, where
-    neither condition is assured, descent still reaches a cost of {big_lake["PSD, best start"]:.2f}, against
-    {big_lake["policy for the hull"]:.2f} for robust value iteration.
+    In a robust MDP with three states and two kernels, subgradient descent can stay for ever at a
+    cost of {trap_cost:.3f} when the optimum is {optimal_cost:.1f}; we prove this in exact
+    arithmetic, and {caught[0.02].estimate:.0%} of random starts are caught at step size 0.02. Two
+    reductions that make the general problem NP-hard agree with brute-force SAT on
+    {(matches["first optimum"] & second_matches).sum()} of {len(examined)} formulas. Under the
+    paper's two sufficient conditions, its key inequality fails at
+    {violations["A"] + violations["B"]} of {2 * tie_count:,} forced ties. On the 8x8 FrozenLake,
+    where neither condition is assured, descent still reaches a cost of
+    {big_lake["PSD, best start"]:.2f}, against {big_lake["policy for the hull"]:.2f} for robust
+    value iteration.
     """)
 
 # %% [markdown]
 # ### Departures from the paper
 #
-# - **The counterexample is ours.** It has the paper's sizes, discount, initial distribution, cost and
-#   two reported values, but its transitions may differ. The certified box and the bound of $\eta / 2$ are
-#   results about our instance.
-# - **The reductions are ours.** They need $\varepsilon$ strictly below the gap, where the paper allows
-#   equality. At equality, fair coins are $\varepsilon$-optimal for all our formulas and reveal nothing. Our
-#   second reduction reaches the paper's threshold only with scaled costs, or for $\gamma \le 1/2$.
+# - **The counterexample is ours.** It has the paper's sizes, discount, initial distribution, cost
+#   and two reported values, but its transitions may differ. The certified box and the bound of
+#   $\eta / 2$ are results about our instance.
+# - **The reductions are ours.** They need $\varepsilon$ strictly below the gap, where the paper
+#   allows equality. At equality, fair coins are $\varepsilon$-optimal for all our formulas and
+#   reveal nothing. Our second reduction reaches the paper's threshold only with scaled costs, or
+#   for $\gamma \le 1/2$.
 # - **The sets are finite.** The paper allows any compact set of models. We recovered (7) from its
 #   proof, and our proof of Theorem 7 treats both conditions at once.
 # - **The experiments are ours.** The paper's main text has one numerical figure, the landscape, so
-#   there are no published rates or benchmark scores to compare with. The `paper` profile only raises
-#   our sizes and counts, and we have not run it.
+#   there are no published rates or benchmark scores to compare with. The `paper` profile only
+#   raises our sizes and counts, and we have not run it.
 #
 # ### Where the method and our evidence stop
 #
-# - PSD gives no warning when it is trapped, since the trap looks just like convergence. Restarts and
-#   the bounds (13) are cheap precautions, and neither is a guarantee.
-# - The trap lies on the boundary of the set of policies. Softmax policies and optimisers such as Adam
-#   follow other paths, and we have not tested them. The local minimum is a property of $J$ itself.
-# - The hardness results concern policies that see only the current state. A policy that remembered the
-#   clause would win our cross-examination every time. The reductions also start from a single state,
-#   whereas Theorem 7 needs every state to be a possible start.
-# - The constant $D$ is at least the number of states divided by $1 - \gamma$, so the guarantee weakens as
-#   problems grow. All our gradients are exact, and none is estimated from episodes.
-# - In an *$s$-rectangular* set, the adversary chooses separately for each state but jointly for that
-#   state's actions. Theorem 7 does not cover this case, and the paper leaves it as a conjecture.
+# - PSD gives no warning when it is trapped, since the trap looks just like convergence. Restarts
+#   and the bounds (13) are cheap precautions, and neither is a guarantee.
+# - The trap lies on the boundary of the set of policies. Softmax policies and optimisers such as
+#   Adam follow other paths, and we have not tested them. The local minimum is a property of $J$
+#   itself.
+# - The hardness results concern policies that see only the current state. A policy that remembered
+#   the clause would win our cross-examination every time. The reductions also start from a single
+#   state, whereas Theorem 7 needs every state to be a possible start.
+# - The constant $D$ is at least the number of states divided by $1 - \gamma$, so the guarantee
+#   weakens as problems grow. All our gradients are exact, and none is estimated from episodes.
+# - In an *$s$-rectangular* set, the adversary chooses separately for each state but jointly for
+#   that state's actions. Theorem 7 does not cover this case, and the paper leaves it as a
+#   conjecture.
 #
 # ### What to remember
 #
-# A maximum of functions that have no bad local minima can have one, on a crease where they tie. In a
-# robust MDP this requires the tied models to disagree both about where the agent goes and about what
-# its actions cost. If they always agree on one of the two, descent is safe. And when you test an
-# inequality about a maximum, test it at the ties, because random points will never find them.
+# A maximum of functions that have no bad local minima can have one, on a crease where they tie. In
+# a robust MDP this requires the tied models to disagree both about where the agent goes and about
+# what its actions cost. If they always agree on one of the two, descent is safe. And when you test
+# an inequality about a maximum, test it at the ties, because random points will never find them.
 #
 # ## Exercises
 
@@ -1608,17 +1641,18 @@ run.finish(rf"""
 # $\eta = 0.1$, if the tie is broken in favour of $P_1$.
 
 # %% [markdown] tags=["solution"]
-# The state's row of the policy is $(x, 1 - x)$. If the subgradient's row is $(g_1, g_2)$, the slope in $x$ is
-# $g_x = g_1 - g_2$. The step leads to $(x - \eta g_1,\, 1 - x - \eta g_2)$, and the projection finds the row
-# $(p, 1 - p)$ that minimises
+# The state's row of the policy is $(x, 1 - x)$. If the subgradient's row is $(g_1, g_2)$, the slope
+# in $x$ is $g_x = g_1 - g_2$. The step leads to $(x - \eta g_1,\, 1 - x - \eta g_2)$, and the
+# projection finds the row $(p, 1 - p)$ that minimises
 #
 # $$
 # (p - x + \eta g_1)^2 + (x - p + \eta g_2)^2 .
 # $$
 #
-# The derivative vanishes at $p = x - \eta (g_1 - g_2) / 2$. A parabola's minimum over $[0, 1]$ is its vertex
-# clipped to that interval, which gives (12). The factor $1/2$ appears because changing $x$ moves two
-# entries of the table. At the trap only the slope in $x$ is negative, so only $x$ moves.
+# The derivative vanishes at $p = x - \eta (g_1 - g_2) / 2$. A parabola's minimum over $[0, 1]$ is
+# its vertex clipped to that interval, which gives (12). The factor $1/2$ appears because changing
+# $x$ moves two entries of the table. At the trap only the slope in $x$ is negative, so only $x$
+# moves.
 
 # %% tags=["solution"]
 predicted = np.clip(-0.1 / 2 * np.array(slopes.row(0), dtype=float)[0], 0, 1)
@@ -1629,15 +1663,17 @@ print(predicted.round(5))
 # **Exercise 2 (code).** Change the second reduction so that a variable's state is never left, and a
 # false answer is therefore charged at every step. Write this as a function
 # `lingering_reduction(formula, discount)` that returns a `RectangularProblem`. Show that for
-# $\gamma \le 1/2$ it has the paper's gap, $\gamma^2 / (2 (1 - \gamma))$, with costs in $[0, 1]$. What goes wrong for a
-# larger discount? The variables are the states numbered from `formula.m` to `formula.m + formula.n - 1`.
+# $\gamma \le 1/2$ it has the paper's gap, $\gamma^2 / (2 (1 - \gamma))$, with costs in $[0, 1]$.
+# What goes wrong for a larger discount? The variables are the states numbered from `formula.m` to
+# `formula.m + formula.n - 1`.
 
 # %% [markdown] tags=["solution"]
-# The answer is now drawn afresh at the times $2, 3, \dots$, so matching the clause to the cost earns the
-# adversary $\gamma + f_j\, \gamma^2 / (1 - \gamma)$. A mismatch earns at most $\gamma^2 / (1 - \gamma)$, which is at most
-# $\gamma$ exactly when $\gamma \le 1/2$. In that case $J = \gamma + \max_j f_j\, \gamma^2 / (1 - \gamma)$, and Proposition 5
-# gives the gap. With a larger discount a mismatch can pay better, and the adversary can then punish
-# even a satisfying assignment.
+# The answer is now drawn afresh at the times $2, 3, \dots$, so matching the clause to the cost
+# earns the adversary $\gamma + f_j\, \gamma^2 / (1 - \gamma)$. A mismatch earns at most
+# $\gamma^2 / (1 - \gamma)$, which is at most $\gamma$ exactly when $\gamma \le 1/2$. In that case
+# $J = \gamma + \max_j f_j\, \gamma^2 / (1 - \gamma)$, and Proposition 5 gives the gap. With a
+# larger discount a mismatch can pay better, and the adversary can then punish even a satisfying
+# assignment.
 
 
 # %% tags=["solution"]
@@ -1659,19 +1695,20 @@ for discount in (0.3, 0.5):
     assert_allclose(lingering_reduction(formula, discount).cost(policies), expected)
 
 # %% [markdown] tags=["exercise"]
-# **Exercise 3 (explore).** The trap relies on a long stay in the state where a change is punished, so
-# it should disappear for a short-sighted agent. Compute $G$ at the trap of `counterexample(discount)` for
-# a range of discounts. Below which discount is the trap no longer stationary? Confirm the threshold
-# with (3).
+# **Exercise 3 (explore).** The trap relies on a long stay in the state where a change is punished,
+# so it should disappear for a short-sighted agent. Compute $G$ at the trap of
+# `counterexample(discount)` for a range of discounts. Below which discount is the trap no longer
+# stationary? Confirm the threshold with (3).
 
 # %% [markdown] tags=["solution"]
-# Follow $P_1$ from the trap. The costs to go are $V(s_1) = \gamma$, $V(s_2) = 0$ and $V(s_+) = 1$. Switching to $a_1$
-# changes $Q$ by $-\gamma$ in $s_1$ and by $\gamma^2$ in $s_2$. The visit counts are $\rho(s_1) = 0.45$ and
-# $\rho(s_2) = (0.45 + 0.1\gamma + 0.45\gamma^2) / (1 - \gamma)$.
+# Follow $P_1$ from the trap. The costs to go are $V(s_1) = \gamma$, $V(s_2) = 0$ and $V(s_+) = 1$.
+# Switching to $a_1$ changes $Q$ by $-\gamma$ in $s_1$ and by $\gamma^2$ in $s_2$. The visit counts
+# are $\rho(s_1) = 0.45$ and $\rho(s_2) = (0.45 + 0.1\gamma + 0.45\gamma^2) / (1 - \gamma)$.
 #
 # By symmetry, the best average of the two gradients has equal weights. The trap is stationary when
-# that average has no negative slope, which by (3) means $\gamma^2 \rho(s_2) \ge 0.45\gamma$. Equality is a cubic
-# equation in $\gamma$, once we have divided by $\gamma$ and cleared the fraction.
+# that average has no negative slope, which by (3) means $\gamma^2 \rho(s_2) \ge 0.45\gamma$.
+# Equality is a cubic equation in $\gamma$, once we have divided by $\gamma$ and cleared the
+# fraction.
 
 # %% tags=["solution"]
 roots = np.roots([0.45, 0.1, 0.9, -0.45])
