@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from reprobook.records import Claim, Verdict
 
-_MARKS = {"reproduced": "✓", "not-reproduced": "✗", "inconclusive": "?", "out-of-reach": "–"}
+MARKS = {"reproduced": "✓", "not-reproduced": "✗", "inconclusive": "?", "out-of-reach": "–"}
 
 
 def literal(text: object) -> str:
@@ -29,7 +29,7 @@ def badge(verdict: Verdict | None) -> str:
     """A verdict as a mark and a word, so that it never rests on colour alone."""
     if verdict is None:
         return '<span class="verdict">no verdict</span>'
-    return f'<span class="verdict {verdict}">{_MARKS[verdict]} {verdict}</span>'
+    return f'<span class="verdict {verdict}">{MARKS[verdict]} {verdict}</span>'
 
 
 def claim_anchor(claim: Claim) -> str:

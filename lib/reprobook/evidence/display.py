@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import inspect
 import io
 import math
@@ -41,7 +42,7 @@ def show_figure(figure: Figure, caption: str) -> None:
     png = io.BytesIO()
     figure.savefig(png, format="png", bbox_inches="tight", pil_kwargs={"optimize": True})
     display(
-        {"image/png": png.getvalue(), "text/plain": alt},
+        {"image/png": base64.b64encode(png.getvalue()).decode(), "text/plain": alt},
         metadata={"image/png": {"alt": alt, "width": round(100 * figure.get_figwidth())}},
         raw=True,
     )

@@ -51,7 +51,7 @@ class Fingerprinter:
         if type(value) is dict:
             return list(value.items())
         if type(value) in (set, frozenset):
-            return sorted(map(self, value))
+            return [*sorted(map(self, value))]
         if type(value) is np.ndarray or isinstance(value, np.generic):
             content = value.tolist() if value.dtype.hasobject else _hash(value.tobytes())
             return [str(value.dtype), value.shape, content]
@@ -113,13 +113,7 @@ def _class_parts(cls: type) -> list[object]:
     members = [
         (name, member)
         for name, member in vars(cls).items()
-        if (isinstance(member, FunctionType) and member.__code__.co_filename != "<string>")
-        if name != "__repr__"
-    ]
-    members += [
-        (name, member)
-        for name, member in vars(cls).items()
-        if not name.startswith(("__", "_abc_", "_field")) and not isinstance(member, FunctionType)
+        if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_", "_field"))
     ]
     factories = [(f.name, f.default_factory) for f in fields(cls)] if is_dataclass(cls) else []
     return [cls.__bases__, members, factories]

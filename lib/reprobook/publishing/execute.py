@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -79,6 +80,10 @@ def _own_kernel() -> Iterator[type[AsyncKernelManager]]:
                 if os.name == "posix" and len(sockets) < 90:  # socket paths are limited in length
                     options |= {"transport": "ipc", "ip": sockets}
                 super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+
+            async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
+                # Cells' errors are in the notebook; the kernel's log is only noise on an interrupt.
+                await super().start_kernel(**options, stderr=subprocess.DEVNULL)
 
         yield Manager
 

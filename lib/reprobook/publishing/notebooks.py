@@ -44,8 +44,9 @@ def parse_overrides(chapter: Chapter, pairs: Iterable[tuple[str, str]]) -> dict[
         if name not in declared:
             raise unknown_name(f"{chapter.slug} parameter", name, declared)
         value = declared[name].parse(text)
-        if overrides.setdefault(name, value) != value:
+        if name in overrides and overrides[name] != value:
             raise InputError(f"Parameter {name!r} is given as {overrides[name]!r} and {value!r}.")
+        overrides[name] = value
     check_parameters(
         {name: parameter.default for name, parameter in declared.items()} | overrides,
         {name: parameter.kind for name, parameter in declared.items()},

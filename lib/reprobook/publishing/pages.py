@@ -1,0 +1,109 @@
+"""The parts of the book that are generated from the stored runs.
+
+A page asks for one with a line such as `<!-- reprobook: scoreboard -->`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from pybtex.database import parse_file
+from pybtex.plugin import find_plugin
+
+from reprobook import markdown as md
+from reprobook.publishing.project import Chapter
+from reprobook.publishing.stored import Result
+from reprobook.records import Claim, format_duration, read_record, tally
+
+Results = dict[Chapter, Result]
+
+
+def totals(results: Results) -> str:
+    claims = _all_claims(results)
+    return f"**{len(claims)} claims from {len(results)} papers: {tally(claims)}.**"
+
+
+def findings(results: Results) -> str:
+    return "\n\n".join(
+        f'<div class="findings">\n\n**{_link(chapter)}**\n\n{result.findings}\n\n'
+        f"*Claims: {tally(result.record['claims'])}.*\n\n</div>"
+        for chapter, result in results.items()
+    )
+
+
+def overview(results: Results, image: str) -> str:
+    alt = f"A grid of chapters by claims, marked by verdict: {tally(_all_claims(results))}."
+    return f"![{alt}]({image})"
+
+
+def scoreboard(results: Results) -> str:
+    sections = []
+    for chapter, result in results.items():
+        rows = [_scoreboard_row(chapter, claim) for claim in result.record["claims"]]
+        sections.append(
+            f"## {chapter.title}\n\n{_link(chapter, 'The chapter')} ({md.literal(chapter.slug)}): "
+            f"{tally(result.record['claims'])}.\n\n"
+            + md.table(["", "Claim and evidence", "Verdict"], rows)
+        )
+    return "\n\n".join(sections)
+
+
+def run_times(results: Results) -> str:
+    rows = []
+    for chapter, result in results.items():
+        machine = result.record["environment"]
+        hardware = [machine["cpu"], f"{machine['cores']} cores", machine["gpu"] or "no GPU"]
+        rows.append(
+            [
+                _link(chapter, md.literal(chapter.slug)),
+                machine["date"],
+                format_duration(result.record["seconds"]),
+                format_duration(read_record(chapter.smoke_record)["seconds"]),
+                f"{machine['trials']['total']:,}",
+                md.literal(", ".join([*hardware, machine["system"]])),
+            ]
+        )
+    return md.table(["Chapter", "Run on", "`book`", "`smoke`", "Trials", "Hardware"], rows)
+
+
+def versions(results: Results) -> str:
+    users: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for chapter, result in results.items():
+        machine = result.record["environment"]
+        for package in [("Python", machine["python"]), *machine["packages"].items()]:
+            users[package].append(md.literal(chapter.slug))
+    rows = [
+        [name, version, "all" if len(slugs) == len(results) else ", ".join(slugs)]
+        for (name, version), slugs in sorted(users.items())
+    ]
+    return md.table(["Package", "Version", "Chapters"], rows)
+
+
+def bibliography(references: Path) -> str:
+    """Each entry under the label `cite-KEY`, to which the chapters' citations point."""
+    style = find_plugin("pybtex.style.formatting", "plain")()
+    return "\n\n".join(
+        f"(cite-{entry.key})=\n<span>{entry.text.render_as('html')}</span>"
+        for entry in style.format_bibliography(parse_file(references))
+    )
+
+
+def _all_claims(results: Results) -> list[Claim]:
+    return [claim for result in results.values() for claim in result.record["claims"]]
+
+
+def _link(chapter: Chapter, text: str | None = None) -> str:
+    return f"[{text or chapter.title}](../notebooks/{chapter.slug}.ipynb)"
+
+
+def _scoreboard_row(chapter: Chapter, claim: Claim) -> list[str]:
+    address = f"../notebooks/{chapter.slug}.html#{md.claim_anchor(claim)}"
+    return [
+        f'<a href="{address}">{claim["id"]}</a>',
+        claim["statement"] + _folded(md.claim_details(claim)),
+        f'<a href="{address}">{md.badge(claim["verdict"])}</a>',
+    ]
+
+
+def _folded(lines: Iterable[str]) -> str:
+    return f"<details><summary>Rule and evidence</summary>{'<br>'.join(lines)}</details>"
