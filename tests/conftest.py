@@ -1,10 +1,21 @@
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
 import pytest
+
+from reprobook.data import DataUnavailable, fetch
+from reprobook.publishing.project import Chapter
+
+ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture
 def real_data():
     """Gives a registered data set's files from the mirror or the cache, and never downloads."""
-    from reprobook.data import DataUnavailable, fetch
 
     def files(name):
         try:
@@ -13,3 +24,67 @@ def real_data():
             pytest.skip(f"needs the {name} data: run `reprobook data fetch {name}`")
 
     return files
+
+
+@dataclass
+class Project:
+    """A scratch checkout whose only chapter is `toy`, with a cache of its own."""
+
+    root: Path
+
+    @property
+    def chapter(self):
+        return Chapter(self.root, "toy")
+
+    def start(self, module, *arguments, **variables):
+        own = {"REPROBOOK_CACHE": str(self.root / "cache"), "REPROBOOK_JOBS": "1"}
+        return subprocess.Popen(
+            [sys.executable, "-m", module, *map(str, arguments)],
+            cwd=self.root,
+            env=os.environ | own | variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def call(self, module, *arguments, **variables):
+        process = self.start(module, *arguments, **variables)
+        stdout, stderr = process.communicate()
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+    def reprobook(self, *arguments, **variables):
+        return self.call("reprobook", *arguments, **variables)
+
+    def edit(self, old, new, path="notebooks/toy.py"):
+        text = (self.root / path).read_text()
+        assert old in text
+        (self.root / path).write_text(text.replace(old, new))
+
+
+def _new_project(root):
+    (root / "notebooks").mkdir(parents=True)
+    (root / "book").mkdir()
+    shutil.copy(ROOT / "tests" / "toy_chapter.py", root / "notebooks" / "toy.py")
+    (root / "_toc.yml").write_text(
+        "format: jb-book\nroot: book/index\nchapters:\n- file: notebooks/toy\n"
+    )
+    return Project(root)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return _new_project(tmp_path / "a project")
+
+
+@pytest.fixture(scope="session")
+def _published_once(tmp_path_factory):
+    project = _new_project(tmp_path_factory.mktemp("published"))
+    done = project.reprobook("publish", "toy")
+    assert done.returncode == 0, done.stderr
+    return project
+
+
+@pytest.fixture
+def published(_published_once, tmp_path):
+    """A scratch checkout in which `toy` has been published."""
+    return Project(shutil.copytree(_published_once.root, tmp_path / "published"))

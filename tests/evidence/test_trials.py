@@ -1,0 +1,98 @@
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from reprobook import InputError
+from reprobook.evidence import Interval, Run, store
+from reprobook.evidence.trials import run_trials
+
+CASES = [{"seed": seed} for seed in range(4)]
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("REPROBOOK_CACHE", str(tmp_path))
+    return tmp_path / "trials"
+
+
+def draw(seed):
+    return np.random.default_rng(seed).random()
+
+
+def test_results_come_in_order_and_only_new_cases_are_computed():
+    assert run_trials(draw, CASES[1:3], 1).cached == 0
+    batch = run_trials(draw, CASES, 1)
+    assert (batch.results, batch.cached) == ([draw(**case) for case in CASES], 2)
+
+
+@pytest.mark.slow
+def test_results_do_not_depend_on_jobs(tmp_path, monkeypatch):
+    def trial(seed, shared):
+        shared += 1  # must not reach the next trial
+        matrix = np.random.default_rng(seed).normal(size=(400, 400))
+        return float(np.linalg.inv(matrix).sum() + shared.sum())
+
+    shared = np.zeros(3)
+    cases = [case | {"shared": shared} for case in CASES]
+    serial = run_trials(trial, cases, 1)
+    monkeypatch.setenv("REPROBOOK_CACHE", str(tmp_path / "other"))
+    parallel = run_trials(trial, cases, 2)
+    assert (parallel.results, parallel.cached) == (serial.results, 0)
+
+
+@pytest.mark.parametrize("damage", ["truncate", "flip", "empty", "swap"])
+def test_a_corrupt_entry_is_computed_again(cache, damage):
+    expected = run_trials(draw, CASES, 1).results
+    entry, other = sorted(cache.iterdir())[:2]
+    content = entry.read_bytes()
+    flipped = content[:200] + bytes([content[200] ^ 1]) + content[201:]
+    forms = {"truncate": content[:-9], "flip": flipped, "empty": b"", "swap": other.read_bytes()}
+    entry.write_bytes(forms[damage])
+    batch = run_trials(draw, CASES, 1)
+    assert (batch.results, batch.cached) == (expected, 3)
+    assert run_trials(draw, CASES, 1).cached == 4
+
+
+def test_trials_before_a_failure_are_kept():
+    def fragile(seed):
+        return 1 / (3 - seed)
+
+    with pytest.raises(ZeroDivisionError):
+        run_trials(fragile, CASES, 1)
+    assert run_trials(fragile, CASES[:3], 1).cached == 3
+
+
+def test_cached_trials_count_at_their_original_time(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(time, "sleep", lambda seconds: clock.append(clock.pop() + seconds))
+
+    def slow(seed):
+        time.sleep(10)
+
+    for cached in (0, 4):
+        run = Run("toy")
+        run.trials(slow, CASES, alone=True)
+        record = run.record()
+        assert (record["seconds"], record["environment"]["trials"]["cached"]) == (40, cached)
+    assert clock == [40]
+
+
+def test_every_supported_result_survives_the_cache():
+    frame = pd.DataFrame({"a": [1, 2], "b": ["x", "y"], "c": [0.5, np.nan]}, index=["u", "v"])
+    plain = {("k", 1): [None, True, 2**70, -np.inf, "é"], 3: (Interval(1, 0, 2), [])}
+    array = np.arange(6, dtype=np.float32).reshape(2, 3)
+    (got_plain, got_array, got_frame), seconds = store.unpack(store.pack((plain, array, frame), 2))
+    assert (got_plain, seconds) == (plain, 2)
+    np.testing.assert_array_equal(got_array, array, strict=True)
+    pd.testing.assert_frame_equal(got_frame, frame)
+
+
+def test_a_result_that_needs_a_pickle_or_a_trial_that_uses_run_is_refused():
+    run = Run("toy")
+    with pytest.raises(InputError, match="cannot return a set"):
+        run.trials(lambda: {1}, [{}])
+    with pytest.raises(InputError, match="must not use `run`"):
+        run.trials(lambda: run.seed, [{}])

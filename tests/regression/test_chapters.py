@@ -1,0 +1,47 @@
+"""Every published chapter is current, and has the form that book/guide/writing.md asks for."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from reprobook.data import datasets
+from reprobook.publishing.check import problems
+from reprobook.publishing.notebooks import serialise, source_notebook, tags, with_current_prose
+from reprobook.publishing.project import all_chapters
+from reprobook.publishing.stored import outputs, read_stored
+
+ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.parametrize("chapter", all_chapters(ROOT), ids=lambda c: c.slug)
+
+
+def test_the_published_run_is_current_down_to_its_prose(chapter):
+    assert problems(chapter) == []
+    stored = chapter.published.read_text(encoding="utf-8")
+    is_current = serialise(with_current_prose(chapter)) == stored
+    assert is_current, f"run `reprobook publish {chapter.slug}`"
+
+
+def test_it_is_in_the_book_and_its_data_is_registered(chapter):
+    assert f"file: notebooks/{chapter.slug}\n" in (ROOT / "_toc.yml").read_text()
+    assert set(chapter.data) <= set(datasets())
+
+
+def test_it_has_captioned_figures_and_solved_exercises(chapter):
+    stored = read_stored(chapter.published)
+    figures = [output for output in outputs(stored) if "image/png" in output.get("data", {})]
+    assert len(figures) >= 4
+    assert all(figure["metadata"]["image/png"]["alt"] for figure in figures)
+    letters = {"exercise": "E", "solution": "s", "self-check": "c"}
+    cells = source_notebook(chapter).cells
+    outline = "".join(letters.get(tag, "") for cell in cells for tag in tags(cell))
+    assert re.fullmatch("(E+s[sc]*){3,}", outline)
+    assert "c" in outline
+
+
+def test_its_prose_reads_in_jupyter(chapter):
+    cells = source_notebook(chapter).cells
+    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    assert not re.search(r"(?m)(^|\s)\{[a-z:]+\}`|^(```|:::)\{", prose), "a MyST role or directive"
+    numbers = re.findall(r"\\tag\{(\d+)\}", prose)
+    assert numbers == [str(number) for number in range(1, len(numbers) + 1)]
