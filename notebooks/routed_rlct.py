@@ -978,6 +978,14 @@ slopes = pd.DataFrame(
 )
 show_table(slopes)
 
+# %% tags=["remove-input"]
+main_prediction, main_slope, final_factor = slopes.iloc[0]
+covered = main_slope.low <= main_prediction <= main_slope.high
+say(f"""The rows share their paths, so their sampling errors go together. In the first row the mean is
+{abs(main_slope.estimate / main_prediction - 1):.1%} from the prediction, and the interval
+{"contains it" if covered else "misses it"}. The affine gate in the next section repeats this row on
+independent paths.""")
+
 # %% tags=["hide-input"]
 figure, (left, right) = plt.subplots(1, 2, figsize=(7.5, 3.6), width_ratios=[3, 2])
 box_styles = {
@@ -1020,7 +1028,6 @@ for (prior, rival), row in slopes.iterrows():
     run.metric(f"slope, {prior} against {rival}", row["mean slope [95% interval]"])
 for name in box_styles:
     run.metric(f"final Bayes factor, {name}", bayes_factors(name)[:, -1].mean())
-main_prediction, main_slope, final_factor = slopes.iloc[0]
 near_power, far_power = (
     np.polyfit(np.log(np.log(w.index)), w["smooth"] - w["Gaussian"], 1)[0] for w in (near, far)
 )
@@ -1470,6 +1477,9 @@ and with a sigmoid gate the logarithm is only {one_part} of the Bayes factor."""
 #   change the evidence by a factor that tends to a constant, and leave $(\lambda, m)$ as it is.
 # - **"Reaching" is read as containing a neighbourhood of the collapsed stratum.** Merely touching it
 #   is not enough, as Exercise 1 shows.
+# - **Our rule for C8 asks for more than the paper claims**, since it tests the threshold too. A pilot
+#   run already missed that tolerance. The fit is noise-free, so the pilot had in effect shown us the
+#   result, and we left the rule as it was.
 # - **Several results are additions.** The abstract does not state the slopes in (15) and (18), the
 #   factor of two thirds, the threshold $d + \frac12$ or the link with the lasso. All the experiments
 #   are of our own design.
