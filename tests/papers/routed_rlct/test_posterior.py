@@ -37,6 +37,7 @@ def test_cdf_under_the_routed_prior_matches_importance_sampling():
     np.testing.assert_allclose(ours, expected, atol=0.006)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fibre_moves", [True, False])
 def test_the_sampler_finds_the_routed_posterior_and_not_the_smooth_one(fibre_moves):
     rng, summary = np.random.default_rng(0), summarise(X, Y, 0.3)
@@ -48,6 +49,7 @@ def test_the_sampler_finds_the_routed_posterior_and_not_the_smooth_one(fibre_mov
     assert kstest(u, delta).pvalue > 1e-3  # the two factors are exchangeable
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise_std", [1.0, 0.05])
 def test_the_mode_soft_thresholds_the_curvature(noise_std):
     _, z, log_precision = summarise(X, Y, noise_std)
