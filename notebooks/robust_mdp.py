@@ -666,7 +666,7 @@ figure.legend(handles=seen, loc="outside lower center", ncols=4)
 show_figure(
     figure,
     "The fate of PSD from each start on the face $z = 0$. The certified box is not the basin of "
-    "attraction: many starts inside it cost more than the trap, yet run downhill to the optimum.",
+    "attraction: many starts inside it run downhill to the optimum.",
 )
 
 # %% tags=["remove-input"]
@@ -1262,15 +1262,17 @@ for kind in "AB":
 for kind, frame in ties.items():
     run.metric(f"ties, {kind}: median bound", frame["bound"].median(), rtol=1e-3)
 run.metric("ties, neither: violations", violations["neither"], atol=1)
+control_gaps = ties["neither"].query("gap > bound + 1e-5")["gap"]
 power = (
-    "So the test can detect a failure, although failures are rare even where they are allowed."
+    f"Their gaps are {', '.join(f'{gap:.2g}' for gap in control_gaps)}. So the test can detect a "
+    "failure, although failures are rare even where they are allowed."
     if violations["neither"]
     else "So this run does not show that the test can detect a failure."
 )
 say(f"""
     There are {violations["A"]} violations under (A) and {violations["B"]} under (B), against
-    {violations["neither"]} in the control. {power} The bound is loose: the gap never exceeds
-    {tightest["A"]:.2f} of it under (A), or {tightest["B"]:.2f} under (B).
+    {violations["neither"]} in the control. {power} The gap reaches at most {tightest["A"]:.2f} of
+    its bound under (A), and {tightest["B"]:.2f} under (B).
 
     The ties also show that neither condition implies the other. In the cost-robust problems the
     tied models share their kernel, but their action values differ by up to
@@ -1343,7 +1345,7 @@ for name, row in repairs.iterrows():
 show_table(repairs, digits=4)
 say(f"""
     After {T:,} steps the original is still {repair_gaps.iloc[0]:.3f} above its optimum, while the
-    largest gap among the three repairs is {repair_gaps.iloc[1:].max():.4f}.
+    largest gap among the three repairs is {repair_gaps.iloc[1:].max():.1e}.
     """)
 
 # %% [markdown]
@@ -1451,7 +1453,7 @@ run.claim(
     ),
     evidence=f"From {horizons[0]:,} to {horizons[-1]:,} steps the scaled gap changes by "
     f"{changes['A']:.2f} under (A) and {changes['B']:.2f} under (B). The repairs end within "
-    f"{repair_gaps.iloc[1:].max():.4f}. Tied models differ by up to "
+    f"{repair_gaps.iloc[1:].max():.1e}. Tied models differ by up to "
     f"{spreads['A']['Q spread']:.1f} in $Q$ under (A), and by up to "
     f"{spreads['B']['P spread']:.2f} in $P$ under (B).",
     paper="Corollary 4.3 and Proposition 4.4.",
@@ -1514,7 +1516,8 @@ for name, lake in lakes.items():
         "lower bound on the optimum": lower_bound(lake),
         "PSD, best start": crossings[name, "subgradient"]["costs"].min(),
         "PSD, mean over starts": mean_interval(crossings[name, "subgradient"]["costs"]),
-        "descent on the average": mean_interval(crossings[name, "average_gradient"]["costs"]),
+        "descent on the average, best start": crossings[name, "average_gradient"]["costs"].min(),
+        "descent on the average, mean": mean_interval(crossings[name, "average_gradient"]["costs"]),
         "policy for the hull": float(lake.cost(hull_policies[name])),
         "upper bound: the hull's value": upper,
         "nominal policy": float(lake.cost(rectangular_optimum(frozen_lake(name, 0).hull())[1])),
@@ -1534,8 +1537,8 @@ for name, column in lake_costs.items():
         run.metric(f"lake {name}: {method}", estimate, rtol=0.01 if descended else 1e-6)
     say(f"""
         On the {name} lake, PSD chose the step size {psd["step size"]:g} and its rival chose
-        {average["step size"]:g}. The starts of PSD end within {np.ptp(psd["costs"]):.3f} of each
-        other. Its cost minus that of descent on the average is
+        {average["step size"]:g}. The starts of PSD end between {psd["costs"].min():.3f} and
+        {psd["costs"].max():.3f}. Paired by start, its cost minus that of descent on the average is
         {paired_interval(psd["costs"], average["costs"]):.3f}, and its cost minus that of the hull's
         policy is {mean_interval(psd["costs"] - column["policy for the hull"]):.3f}.
         """)
@@ -1574,8 +1577,47 @@ show_figure(
 )
 
 # %% [markdown]
-# Agreement between the starts is encouraging, but it is not a certificate. All that we know for
-# sure is that the optimum lies between the lower bound and the best cost found.
+# The starts do not all end at the same cost. Is the worst of them trapped, or was it merely slow?
+# We give it as many steps again, at each of three step sizes. A slow run should catch up with the
+# best.
+
+
+# %%
+def resume(name: str, slip: float, policy: np.ndarray, rates: list, steps: int) -> np.ndarray:
+    return descend(frozen_lake(name, slip).subgradient, policy, rates, steps).best_cost
+
+
+psd_runs, rates = {name: crossings[name, "subgradient"] for name in MAPS}, [0.01, 0.1, 1]
+shared = {"slip": slip, "rates": rates, "steps": effort["steps"]}
+cases = [
+    {"name": name, "policy": psd["policies"][psd["costs"].argmax()], **shared}
+    for name, psd in psd_runs.items()
+]
+resumed = dict(zip(MAPS, run.trials(resume, cases), strict=True))
+
+# %% tags=["remove-input"]
+labels = ["worst start", *(f"resumed with step size {eta:g}" for eta in rates), "best start"]
+columns = {
+    name: [psd["costs"].max(), *resumed[name], psd["costs"].min()] for name, psd in psd_runs.items()
+}
+show_table(pd.DataFrame(columns, index=pd.Index(labels, name="run")))
+stuck = [
+    name for name, psd in psd_runs.items() if resumed[name][:2].min() > psd["costs"].min() + 0.02
+]
+for name in MAPS:
+    run.metric(f"lake {name}: worst start resumed with small steps", resumed[name][0], rtol=0.02)
+say(
+    "With the two smaller step sizes, the worst start stays more than 0.02 above the best on "
+    f"{' and on '.join(f'the {name} lake' for name in stuck)}. That is how a trap behaves, "
+    "although we have no certificate here. So poor endings are not confined to contrived "
+    "examples, and restarts are worth their cost."
+    if stuck
+    else "With small steps the worst start comes within 0.02 of the best, so it was only slow."
+)
+
+# %% [markdown]
+# Even the best start comes with no guarantee. All that we know for sure is that the optimum lies
+# between the lower bound and the best cost found.
 #
 # ## The claims
 
@@ -1589,9 +1631,10 @@ run.finish(rf"""
     {(matches["first optimum"] & second_matches).sum()} of {len(examined)} formulas. Under the
     paper's two sufficient conditions, its key inequality fails at
     {violations["A"] + violations["B"]} of {2 * tie_count:,} forced ties. On the 8x8 FrozenLake,
-    where neither condition is assured, descent still reaches a cost of
-    {big_lake["PSD, best start"]:.2f}, against {big_lake["policy for the hull"]:.2f} for robust
-    value iteration.
+    where neither condition is assured, descent averages a cost of
+    {big_lake["PSD, mean over starts"].estimate:.2f}, against {big_lake["policy for the hull"]:.2f}
+    for robust value iteration on the rectangular hull, but its worst start ends at
+    {psd_runs["8x8"]["costs"].max():.2f}.
     """)
 
 # %% [markdown]
