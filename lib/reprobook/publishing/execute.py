@@ -1,5 +1,6 @@
 """Executes a chapter through papermill, in a kernel that never outlives the run."""
 
+import logging
 import os
 import re
 import subprocess
@@ -44,12 +45,15 @@ def execute(
                 None,
                 parameters=dict(overrides),
                 progress_bar=False,
+                coalesce_streams=True,
                 kernel_manager_class=kernel,
                 on_cell_start=tracker.enter,
             )
         except (papermill.PapermillExecutionError, DeadKernelError, KeyboardInterrupt) as error:
             write_atomically(partial, serialise(tracker.so_far()))
             if isinstance(error, KeyboardInterrupt):
+                # The abandoned cell's task would report at exit that its kernel is gone.
+                logging.getLogger("asyncio").setLevel(logging.CRITICAL)
                 raise
             if isinstance(error, DeadKernelError):
                 cause = "the kernel died, perhaps for lack of memory"
