@@ -160,8 +160,9 @@ show_figure(
 # %% [markdown]
 # To see what this does to data, let $X \sim \mathcal{N}(0, 1)$, $Y = aX + \varepsilon_Y$ and
 # $Z = bY + \varepsilon_Z$, with $a = 0.8$, $b = 1.2$ and Gaussian noise of standard deviation
-# $\sigma_Y = \sigma_Z = 0.5$. We push $Y$ away from its prediction in a few rows. The only
-# difference between the types is whether we do so before or after $Z$ is generated.
+# $\sigma_Y = \sigma_Z = 0.5$. In a few rows we set $Y$ to 3 above its prediction $aX$. (This is a
+# little tidier than Definition 1, since it gives all anomalies one size.) The only difference
+# between the types is whether we do so before or after $Z$ is generated.
 
 # %%
 CHAIN = make_graph("XYZ", [("X", "Y"), ("Y", "Z")])
@@ -337,10 +338,10 @@ run.metric("cost of (0, 4, 4.8), Y mechanistic", by_library[1, MECHANISTIC])
 # $x_{-j}$ for the row without its cell $j$.
 
 # %% [markdown] tags=["statement"]
-# **Proposition 2 (identifiability).** Let all noise densities be positive and continuous, let a row
-# have one anomaly, at node $j$, and let both types share the outlier density $u_j$. The two types
-# give the row the same law if and only if no child's density $p(x_k \mid x_{\mathrm{pa}(k)})$
-# depends on $x_j$ over the range of true values and outliers. In particular, a node without
+# **Proposition 2 (identifiability).** Let a row have one anomaly, at node $j$, and let both types
+# share the outlier density $u_j$. Suppose that $u_j$ and all the densities
+# $p(x_k \mid x_{\mathrm{pa}(k)})$ are positive and continuous. Then the two types give the row the
+# same law if and only if no child's density depends on $x_j$. In particular, a node without
 # children has no identifiable type.
 
 # %% [markdown] tags=["proof"]
@@ -356,8 +357,8 @@ run.metric("cost of (0, 4, 4.8), Y mechanistic", by_library[1, MECHANISTIC])
 # If no child depends on $x_j$, then neither does $h$. It leaves the integral, what remains
 # integrates to 1, and the two densities agree.
 #
-# For the converse, take $u_j$ positive on the whole range, and suppose that they agree. The integral
-# does not contain $x_j$, so $h$ cannot depend on $x_j$. For fixed $x_j$, the function $h$ is a joint
+# For the converse, suppose that they agree, and cancel $u_j(x_j)$. The integral does not contain
+# $x_j$, so $h$ cannot depend on $x_j$. For fixed $x_j$, the function $h$ is a joint
 # density of the other nodes, and each factor is the conditional density of its node given the
 # earlier ones. A joint density determines its conditionals, so no factor depends on $x_j$. $\square$
 
@@ -498,6 +499,13 @@ found = diagnosis.findings.sort_values("row")
 found["true value"] = example.true_values[found["row"], found["column"].map("XYZ".index)]
 show_table(found, digits=2)
 
+# %% tags=["remove-input"]
+planted = found[(found["row"] < 8) & (found["column"] == "Y")]
+typed_right = (planted["type"] == np.where(planted["row"] < 4, "mechanistic", "measurement")).sum()
+say(f"""Of the 8 planted anomalies, {typed_right} are flagged with the right type. The number of other
+    flags is {len(found) - len(planted)}. Such false alarms are normal values that happened to fall
+    far out in a tail, and no method can know that they were innocent.""")
+
 # %% [markdown]
 # Greedy search may miss the best explanation. On five nodes we can try them all, so we do that on a
 # harder table, in which every anomalous row has two causes. The same cell checks Proposition 4.
@@ -578,6 +586,10 @@ def draw(ax: plt.Axes, series: pd.Series, colour: str, style: str, label: str) -
     ax.fill_between(series.index, low, high, color=colour, alpha=0.15, linewidth=0)
 
 
+def rounded(results: pd.DataFrame) -> pd.DataFrame:
+    return results.map(lambda i: Interval(*np.round([i.estimate, i.low, i.high], 3)))
+
+
 def listed(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "none"
 
@@ -611,7 +623,10 @@ def best_accuracy(b: float) -> float:
     return trapezoid(np.maximum(*densities), z) / 2
 
 
-strengths, chains = [0, 0.1, 0.2, 0.4, 0.8, 1.6], run.pick(smoke=runs, book=5 * runs, paper=5 * runs)
+strengths, chains = (
+    [0, 0.1, 0.2, 0.4, 0.8, 1.6],
+    run.pick(smoke=runs, book=5 * runs, paper=5 * runs),
+)
 cases = [
     {"seed": seed, "repeat": r, "strength": s, "n": 2000} for s in strengths for r in range(chains)
 ]
@@ -624,6 +639,7 @@ ax.plot(grid, [best_accuracy(b) for b in grid], "--", color="black", label="best
 draw(ax, by_strength["type accuracy"], BLUE, "o-", "CALI, fitted")
 ax.axhline(0.5, color=GREY, ls=":", label="guessing")
 ax.set(xlabel=r"strength $\rho$ of the edge $Y \to Z$", ylabel="type accuracy")
+ax.set_ylim(0.4, 1.03)
 ax.legend(loc="center right")
 show_figure(
     figure, "The type is a coin toss when the child ignores $Y$, and clear when it listens."
@@ -839,14 +855,21 @@ leads = [str(shift) for shift in shifts if means.loc[shift].idxmax() == "recall"
 top_rival = means.loc[6, PLACE_RIVALS].idxmax()
 far = pooled(sweep[6], "causes")
 far_recall, far_missed = far.groupby("cause")["recall"].mean(), far[far["recall"] == 0]
-say(f"""The shifts at which CALI has the highest mean recall are: {listed(leads)}. At shift 6 its
-    recall is {by_shift.loc[6, "recall"]:.2f}, against {by_shift.loc[6, top_rival]:.2f} for the best
+say(f"""CALI has the highest mean recall at these shifts: {listed(leads)}. At shift 6 its
+    recall is {by_shift.loc[6, "recall"]:.3f}, against {by_shift.loc[6, top_rival]:.3f} for the best
     rival there, {top_rival}. At that shift it locates {far_recall[MEASUREMENT]:.0%} of the
     measurement errors and {far_recall[MECHANISTIC]:.0%} of the mechanistic anomalies. In
     {far_missed["blamed downstream"].sum()} of its {len(far_missed)} misses, it blames a descendant
     of the true cause.""")
 
 # %% [markdown]
+# Those misses have a common pattern. A large mechanistic anomaly carries the children to where the
+# fitted curves are only a straight-line guess, so a descendant gets a huge residual and takes the
+# blame. Smooth Traversal fits no curves, so it does not depend on that guess.
+#
+# The type is harder than the place, and Proposition 3 says why. The generator leaves each signal
+# about as small as its noise and splits it among several parents, so most edges are weak.
+#
 # ### Where did the anomaly begin?
 #
 # Now we compare recall on all three benchmarks, with the synthetic graphs at their default shift.
@@ -917,20 +940,26 @@ show_figure(
 )
 
 # %% tags=["remove-input"]
+lines = pooled(main[TUNNEL], "causes")
+sensors = lines[lines["type accuracy"].isna()]
+if len(sensors):
+    say(f"""On the {TUNNEL}, a cause at a childless sensor gets its row's highest score in
+        {sensors["recall"].mean():.0%} of cases, but a flag in only
+        {(sensors["flag"] != NORMAL).mean():.0%}. To rank the cells of a row that is known to be
+        anomalous is much easier than to notice the row.""")
+
 faint = [condition for condition in sachs.shifted if abs(moves[SACHS, condition]) < 0.5]
 lines = pooled(main[SACHS], "causes")
 is_faint = lines["condition"].isin(faint)
-say(
-    f"""In the {SACHS} data, {len(faint)} of the {len(sachs.shifted)} conditions move the median of
-    their target by less than half a standard deviation."""
-    + (
-        f""" Recall is {lines["recall"][is_faint].mean():.2f} on these and
-        {lines["recall"][~is_faint].mean():.2f} on the others, where a guess would score
-        {1 / len(sachs.graph.names):.2f}."""
-        if is_faint.nunique() == 2
-        else ""
-    )
-)
+if is_faint.nunique() == 2:
+    clear = lines[~is_faint].groupby("cause")["recall"].mean()
+    say(f"""In the {SACHS} data, {len(faint)} of the {len(sachs.shifted)} treatments move the median
+        of their target by less than half a standard deviation. Recall on these is
+        {lines["recall"][is_faint].mean():.2f}, where a guess would score
+        {1 / len(sachs.graph.names):.2f}. But faintness is not the whole story. Under the other
+        treatments, recall is {clear[MEASUREMENT]:.2f} for the injected errors and
+        {clear[MECHANISTIC]:.2f} for the real treatments, although their targets are equally extreme.
+        The rest of a treated row evidently does not behave as our fitted model expects.""")
 
 # %% tags=["hide-input"]
 place_verdicts, place_words = margins("recall", PLACE_RIVALS)
@@ -1025,7 +1054,9 @@ show_table(mending, digits=2)
 # %% [markdown]
 # The three errors are medians over the measurement errors that were caught, in standard deviations,
 # pooled over tables. The last two columns give the share of the errors at nodes with children that
-# were changed, and the share of the changed cells that really were errors.
+# were changed, and the share of the changed cells that really were errors. The last is the one to
+# watch. A repair is accurate when the diagnosis is right, but where the model fits as poorly as it
+# does on the protein data, most changes overwrite a value that was true.
 #
 # ### Which parts matter?
 #
@@ -1063,7 +1094,7 @@ def changes(trials: list[dict], source: str, metrics: list[str]) -> dict[str, In
 
 
 ablated = {}
-for source in ("synthetic", TUNNEL):
+for source in ["synthetic"] if profile == "smoke" else ["synthetic", TUNNEL]:
     lines = {"full method": intervals(scores, "benchmark", METRICS).loc[source].to_dict()}
     for variant in ABLATIONS:
         cases = [
@@ -1072,9 +1103,24 @@ for source in ("synthetic", TUNNEL):
         lines[f"change: {variant}"] = changes(run.trials(ablation, cases), source, METRICS)
     ablated[source] = pd.DataFrame(lines).T.rename_axis(source)
     record(f"ablation on {source}", ablated[source][["cell F1"]])
-    show_table(ablated[source], digits=3)
+    show_table(rounded(ablated[source]), digits=3)
+
+# %% tags=["remove-input"]
+for source, effects in ablated.items():
+    effects = effects.iloc[1:].rename(lambda name: f"*{name.removeprefix('change: ')}*")
+    judged = effects[["recall", "type accuracy", "cell F1"]]
+    worse = judged.map(lambda change: change.high < -0.01).any(axis=1)
+    better = judged.map(lambda change: change.low > 0.01).any(axis=1)
+    say(f"""**{source.capitalize()}.** Variants that clearly lose over 0.01 in recall, type accuracy
+        or F1: {listed(list(judged.index[worse]))}. Variants that clearly gain that much in one of
+        them: {listed(list(judged.index[better]))}. When flags are free, the share of clean rows with
+        a false alarm rises by {effects.loc["*flags are free*", "false alarms"]:.2f}.""")
 
 # %% [markdown]
+# The price on flags is the part that the method cannot do without. The others matter little on these
+# benchmarks, where each column has few outliers and none is absurdly large. Even one draw, which
+# simply puts the prediction in place of the misrecorded value, comes close to a hundred.
+#
 # ### When the assumptions are wrong
 #
 # Nobody knows a real graph perfectly. We hand the method a graph in which a share of the edges has
@@ -1127,7 +1173,7 @@ for ax, metric, blind in zip(axes, METRICS[:2], ("z-score", "majority class"), s
         points |= {100 * s: mean_interval([t[metric] for t in stressed[damage, s]]) for s in shares}
         draw(ax, pd.Series(points), COLORS[colour], style, f"edges {damage}")
     ax.axhline(by_shift.loc[3, blind].estimate, color=GREY, ls=":", label="rival without a graph")
-    ax.set(xlabel="edges changed (% of the true number)", ylabel=metric)
+    ax.set(xlabel="edges changed (% of the true number)", ylabel=metric, ylim=(0.45, 0.95))
 figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=4)
 show_figure(
     figure,
@@ -1143,7 +1189,13 @@ losses = {
 }
 losses = pd.DataFrame(losses).T.rename_axis("change from the true model")
 record("stress", losses)
-show_table(losses, digits=3)
+show_table(rounded(losses), digits=3)
+
+# %% [markdown]
+# A spare edge does little harm, since the regression can give it a flat curve. A missing or reversed
+# edge costs more, because it takes away a child that could have testified. Our rule below judges
+# recall and type accuracy. It does not judge the last column, which shows that the flags themselves
+# are more fragile than the ranking.
 
 # %% tags=["hide-input"]
 judged = losses[["recall", "type accuracy"]].stack()
@@ -1279,15 +1331,16 @@ run.finish(f"""The method ranks the true cause first in {average.loc["synthetic"
     anomalous synthetic rows (best rival: {rival["synthetic"]:.0%}),
     {average.loc[TUNNEL, "recall"]:.0%} on the {TUNNEL} ({rival[TUNNEL]:.0%}) and
     {average.loc[SACHS, "recall"]:.0%} on the {SACHS} protein data ({rival[SACHS]:.0%}). It tells a
-    misrecorded value from a real change in {average.loc["synthetic", "type accuracy"]:.0%},
-    {average.loc[TUNNEL, "type accuracy"]:.0%} and {average.loc[SACHS, "type accuracy"]:.0%} of cases,
-    where guessing gives 50%. For the largest synthetic shifts its recall is
-    {means.loc[6, "recall"]:.0%}, against {means.loc[6, top_rival]:.0%} for {top_rival}.""")
+    misrecorded value from a real change in {average.loc["synthetic", "type accuracy"]:.1%},
+    {average.loc[TUNNEL, "type accuracy"]:.1%} and {average.loc[SACHS, "type accuracy"]:.1%} of cases,
+    where guessing gives 50%. It wins {(place_verdicts + type_verdicts).count("reproduced")} of
+    {len(place_verdicts + type_verdicts)} comparisons with its rivals, and our rules ask for all of
+    them.""")
 
 # %% [markdown]
 # ## Departures from the paper
 #
-# We can compare ourselves only with the official code.
+# Since we have not read the paper's text, these are departures from its official code.
 #
 # - **Regression.** The authors use R's `qgam`, or in Python by default a least-squares spline, with
 #   about $n^{1/3}$ basis functions for each parent. We use median regression on natural splines
@@ -1306,14 +1359,25 @@ run.finish(f"""The method ranks the true cause first in {average.loc["synthetic"
 #   SHAP, DiCE and M2OE. Our graph learner is a simple one of our own.
 # - **Light tunnel.** We use six targets from four files of the release, and obtain the colour shifts
 #   by selecting rows. The authors use more targets, each from an interventional experiment.
-# - **Sachs.** We use the Tetrad group's log-scale values and graph, and take the target of
-#   psitectorigenin to be PIP2.
+# - **Sachs.** We use the Tetrad group's log-scale values and graph, and take the target of the
+#   treatment `psitect` to be PIP2. The official script takes no logarithm, uses the graph of the
+#   `cdt` package less one edge, and assigns that treatment to P38.
 # - **The `paper` profile** draws five times as many tables and times longer ones, on the same data.
 #   It does not read the full light-tunnel release, and we have not run it.
 #
 # ## Where the method fails
 #
-# - **Without children.** Such a node has no type, by Proposition 2.
+# - **Far outside the normal range.** To believe in a mechanistic anomaly, the method must predict
+#   the children at values of the parent that it has hardly seen. When a straight line is a poor
+#   continuation of the true curve, a descendant takes the blame.
+# - **When the children barely listen.** By Propositions 2 and 3, a node without children has no type,
+#   and one with weak edges has hardly any. No amount of data helps, since each row is judged alone.
+# - **When the intervention hardly moves its target.** Several of the Sachs treatments leave the
+#   recorded level of their target almost unchanged, perhaps because an inhibitor blocks what a
+#   protein does and not how much of it is measured. The table then holds little trace of the cause.
+# - **When anomalies are common.** They are then learned as noise; see Exercise 3.
+# - **When the noise is uneven.** One density for each node is too narrow for some rows and too wide
+#   for others.
 #
 # ## Exercises
 
@@ -1368,18 +1432,21 @@ assert abs(better_cost - by_hand[1, MEASUREMENT]) < 0.3
 # %% [markdown] tags=["exercise"]
 # **Exercise 3 (explore).** A sensor that fails often should be easier to catch, since its flags
 # become cheaper. Raise the share of anomalous rows in the chain from 0.4% to 10%, and follow the
-# share of them that is flagged at $Y$. Explain what you see.
+# share of each type that is flagged at $Y$. Explain what you see.
 
 # %% tags=["solution"]
 caught = {}
 for each in (4, 8, 12, 20, 40, 100):
     data = chain_table(np.random.default_rng([seed, 8]), n=2000, each=each)
     flags = greedy_search(fit_model(data.values, CHAIN), data.values)
-    caught[f"{2 * each / 2000:.1%}"] = (flags[: 2 * each, 1] != NORMAL).mean()
-show_table(pd.Series(caught, name="flagged at Y").rename_axis("anomalous rows").to_frame(), 2)
+    caught[f"{2 * each / 2000:.1%}"] = (flags[: 2 * each, 1] != NORMAL).reshape(2, -1).mean(axis=1)
+caught = pd.DataFrame(caught, index=["mechanistic, flagged", "measurement, flagged"])
+show_table(caught.rename_axis("anomalous rows"), digits=2)
 
 # %% [markdown] tags=["solution"]
-# Detection collapses once the share passes 1%. Only 1% of the residuals are dropped before the
-# noise density is estimated. The outliers that remain form a second bump in $p_Y$, and from then on
-# they are ordinary noise. Dropping more would cure this, at the price of thinner tails and more
-# false alarms. No unsupervised method escapes the choice: something has to say how rare an anomaly is.
+# The opposite happens. Only 1% of the residuals are dropped before the noise density is estimated.
+# Once the share passes that, the outliers that remain form a second bump in $p_Y$, and from then on
+# they are ordinary noise. The mechanistic anomalies vanish first. The measurement errors last longer,
+# because they also leave large residuals in $Z$, until $p_Z$ absorbs those as well. Dropping more
+# residuals would cure this, at the price of thinner tails and more false alarms. No unsupervised
+# method escapes the choice: something has to say how rare an anomaly is.
