@@ -51,11 +51,11 @@ def test_bad_metrics_and_claims_are_refused(call, message):
 
 
 def test_a_table_formats_numbers_and_keeps_text_as_text(shown):
-    frame = pd.DataFrame({"n": [1, 2], "x": [1e-9, None], "ci": [Interval(1, 0.5, 2), 0.25]})
+    frame = pd.DataFrame({"n": [1, 2], "x": [1e-9, None], "ci": [Interval(1, -1e-17, 2), 0.25]})
     show_table(frame.set_axis(["<b>", "a|b"]), digits=2)
     assert shown[0]["text/markdown"].splitlines()[1:] == [
         "| :-- | --: | --: | --: |",
-        "| &lt;b&gt; | 1 | 1.0e-09 | 1.00 [0.50, 2.00] |",
+        "| &lt;b&gt; | 1 | 1.0e-09 | 1.00 [0.00, 2.00] |",
         r"| a\|b | 2 | – | 0.25 |",
     ]
 

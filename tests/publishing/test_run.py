@@ -56,6 +56,17 @@ def test_a_failing_cell_is_named_and_the_partial_notebook_kept(project):
     assert earlier.read_text() == "an earlier run"
 
 
+@pytest.mark.parametrize(
+    ("line", "status"), [("def draw(seed, repeat):", 2), ("mean = mean_interval(draws)", 1)]
+)
+def test_refused_input_is_bad_usage_only_in_the_set_up_cell(project, line, status):
+    project.edit(line, f"mean_interval([1])\n{line}")
+    done = project.reprobook("run", "toy")
+    assert done.returncode == status
+    assert "needs at least 2 values" in done.stderr
+    assert (project.root / "runs" / "toy.partial.ipynb").exists() == (status == 1)
+
+
 def test_a_kernel_that_dies_is_reported(project):
     project.edit("import os\n", "import os; os._exit(9)\n")
     done = project.reprobook("run", "toy")

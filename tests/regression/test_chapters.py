@@ -31,7 +31,8 @@ def test_it_has_captioned_figures_and_solved_exercises(chapter):
     stored = read_stored(chapter.published)
     figures = [output for output in outputs(stored) if "image/png" in output.get("data", {})]
     assert len(figures) >= 4
-    assert all(figure["metadata"]["image/png"]["alt"] for figure in figures)
+    for number, figure in enumerate(figures, 1):
+        assert figure["metadata"]["image/png"]["alt"].startswith(f"Figure {number}. ")
     letters = {"exercise": "E", "solution": "s", "self-check": "c"}
     cells = source_notebook(chapter).cells
     outline = "".join(letters.get(tag, "") for cell in cells for tag in tags(cell))

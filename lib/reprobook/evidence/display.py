@@ -61,10 +61,10 @@ def show_table(frame: DataFrame, digits: int = 3, markdown: bool = False) -> Non
         if value is None or value is pd.NA or (isinstance(value, Real) and math.isnan(value)):
             return "–"
         if isinstance(value, Interval):
-            ends = f"[{_number(value.low, digits)},\u00a0{_number(value.high, digits)}]"
-            return f"{_number(value.estimate, digits)} {ends}"
+            spec = _format_for(max(abs(value.low), abs(value.high)), digits)
+            return format(value, spec).replace(", ", ",\u00a0")
         if isinstance(value, Real) and not isinstance(value, Integral):
-            return _number(float(value), digits)
+            return format(float(value), _format_for(abs(float(value)), digits))
         return label(value)
 
     def label(value: object) -> str:
@@ -90,8 +90,8 @@ def show_source(*objects: Any) -> None:
     show_markdown(f"````python\n# {objects[0].__module__}\n{source}````")
 
 
-def _number(value: float, digits: int) -> str:
-    """Fixed point, unless that would round the value to zero or print a long row of digits."""
-    if value == 0 or 0.5 * 10**-digits < abs(value) < 1e6:
-        return f"{value + 0.0:.{digits}f}"
-    return f"{value:.{min(max(digits - 1, 0), 2)}e}"
+def _format_for(size: float, digits: int) -> str:
+    """Fixed point, unless that would round `size` to zero or print a long row of digits."""
+    if size == 0 or 0.5 * 10**-digits < size < 1e6:
+        return f"z.{digits}f"
+    return f".{min(max(digits - 1, 0), 2)}e"

@@ -144,7 +144,8 @@ class Run:
             metadata={"reprobook": {"record": record, "findings": findings}},
         )
         found = f"**What we found.** {findings}\n\n**Claims:** {tally(record['claims'])}."
-        machine = record["environment"]["gpu"] or f"{record['environment']['cores']} CPU cores"
+        cores = min(self._jobs, record["environment"]["cores"])
+        machine = record["environment"]["gpu"] or f"{cores} CPU core{'s' * (cores > 1)}"
         show_markdown(
             f'<div class="findings">\n\n{_SMOKE_WARNING if self.profile == "smoke" else found} '
             f"**Run time:** {format_duration(record['seconds'])} on {machine} "

@@ -32,8 +32,8 @@ def execute(
 ) -> tuple[NotebookNode, Record]:
     """The executed notebook and its record.
 
-    A run that stops early is kept as `SLUG.partial.ipynb` in `folder`. A cell's `InputError` is
-    raised again as such, and any other failure as `ChapterFailed`.
+    A run that stops early is kept as `SLUG.partial.ipynb` in `folder`. An `InputError` from the
+    set-up cell is the user's and is raised again; any other failure becomes `ChapterFailed`.
     """
     source = source_notebook(chapter)
     partial = folder / f"{chapter.slug}.partial.ipynb"
@@ -49,18 +49,19 @@ def execute(
                 kernel_manager_class=kernel,
                 on_cell_start=tracker.enter,
             )
-        except (papermill.PapermillExecutionError, DeadKernelError, KeyboardInterrupt) as error:
+        except KeyboardInterrupt:
             write_atomically(partial, serialise(tracker.so_far()))
-            if isinstance(error, KeyboardInterrupt):
-                # The abandoned cell's task would report at exit that its kernel is gone.
-                logging.getLogger("asyncio").setLevel(logging.CRITICAL)
-                raise
+            # The abandoned cell's task would report at exit that its kernel is gone.
+            logging.getLogger("asyncio").setLevel(logging.CRITICAL)
+            raise
+        except (papermill.PapermillExecutionError, DeadKernelError) as error:
             if isinstance(error, DeadKernelError):
                 cause = "the kernel died, perhaps for lack of memory"
-            elif error.ename == InputError.__name__:
+            elif error.ename == InputError.__name__ and tracker.is_setting_up():
                 raise InputError(f"{chapter.slug}: {error.evalue}") from None
             else:
                 cause = f"{error.ename}: {error.evalue}"
+            write_atomically(partial, serialise(tracker.so_far()))
             raise ChapterFailed(
                 f"{chapter.slug} failed in {tracker.place()}: {cause}\n"
                 f"The notebook so far is in {partial}."
@@ -127,6 +128,11 @@ class _Tracker:
         self._bar.update(
             self._task, completed=cell_index, description=f"{self._label}: {self._section}"
         )
+
+    def is_setting_up(self) -> bool:
+        """Whether the current cell is the first code after the parameters."""
+        code = [tags(cell) for cell in self._entered if cell.cell_type == "code"]
+        return sum({"parameters", "injected-parameters"}.isdisjoint(t) for t in code) == 1
 
     def place(self) -> str:
         first_line = self._entered[-1].source.partition("\n")[0] if self._entered else ""
