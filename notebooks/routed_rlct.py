@@ -219,12 +219,11 @@ show_figure(
 # A mixture of experts ([Jacobs et al., 1991](../book/bibliography.md#jacobs1991)) has several
 # predictors and a gate that decides, for each input, how much to trust each one. Ours has two
 # straight lines with a common intercept $b$, a mean slope $a$ and a difference in slope $\delta$.
-# The gate is a straight line too, with slope $u$:
+# These *experts* are $h_\pm(x) = b + (a \pm \delta/2)\, x$. The gate is a straight line too, with
+# slope $u$, and the model is the blend
 #
 # $$
-# f(x) = g(x)\, h_+(x) + \big(1 - g(x)\big)\, h_-(x), \qquad
-# g(x) = \tfrac12 + u x, \qquad
-# h_\pm(x) = b + \big(a \pm \tfrac\delta2\big) x. \tag{5}
+# f(x) = g(x)\, h_+(x) + \big(1 - g(x)\big)\, h_-(x), \qquad g(x) = \tfrac12 + u x. \tag{5}
 # $$
 
 # %% tags=["remove-input"]
@@ -306,21 +305,22 @@ for axis, name, shade in zip(axes, STYLES, shades, strict=False):
     axis.imshow(shade, extent=(-1.6, 1.6, -1.6, 1.6), cmap="Blues", vmin=0, vmax=1.8)
     levels = [-0.8, -0.3, -0.05, 0.05, 0.3, 0.8]
     axis.contour(u, delta, u * delta, levels, colors="0.3", linewidths=0.7, linestyles="-")
-    axis.plot([-1.6, 1.6, np.nan, 0, 0], [0, 0, np.nan, -1.6, 1.6], color=COLORS["red"])
+    axis.plot([-1.6, 1.6, np.nan, 0, 0], [0, 0, np.nan, -1.6, 1.6], color=COLORS["red"], lw=2)
     axis.plot(0, 0, "o", color=COLORS["black"])
     axis.set(title=name, xlabel="gate slope $u$", yticks=[-1, 0, 1])
 axes[0].set_ylabel(r"difference of experts $\delta$")
 show_figure(
     figure,
-    """**Figure 3.** The three priors (shaded) and some fibres (grey). The red cross is the fibre of
+    """**Figure 3.** The three priors (shaded) and some fibres (grey). The thick cross is the fibre of
     the straight lines, and the dot is the collapsed stratum. The avoiding box, drawn with
     $u_0 = 0.25$, contains straight lines but meets only one arm of the cross.""",
 )
 
 # %% [markdown]
 # A prior on the weights *induces* a prior on the curvature: draw $u$ and $\delta$, and multiply
-# them. To find its density, hold $u$ fixed. Then $q_2 = u\delta$ is just $\delta$ rescaled, with
-# density $p_\delta(q_2/u)/|u|$. Averaging over $u$ adds up the prior along the fibre:
+# them. Write $p_u$ and $p_\delta$ for the two weights' densities, and hold $u$ fixed. Then
+# $q_2 = u\delta$ is just $\delta$ rescaled, with density $p_\delta(q_2/u)/|u|$. Averaging over $u$
+# adds up the prior along the fibre:
 #
 # $$
 # p(q_2) = \int p_u(u)\, p_\delta\!\left(\frac{q_2}{u}\right) \frac{du}{|u|}. \tag{7}
@@ -436,8 +436,8 @@ run.claim(
     verdict=exact(
         formula_error.max() < 1e-8 and np.abs(growth - [1 / np.pi, 1 / 2, 0]).max() < 1e-6
     ),
-    evidence=f"""The largest relative error is {formula_error.max():.0e}. The growth is
-    {growth[0]:.4f} (Gaussian), {growth[1]:.4f} (reaching box) and {growth[2]:.4f} (avoiding box).""",
+    evidence=rf"""The closed forms match the integral to a relative error of {formula_error.max():.0e}.
+    Per unit of $-\log\vert q_2\vert$ the density rises by {growth[0]:.4f} (Gaussian), {growth[1]:.4f} (reaching box) and {growth[2]:.4f} (avoiding box).""",
     scope="Three priors and four curvatures from $10^{-12}$ to $0.5$.",
 )
 
@@ -496,11 +496,11 @@ run.claim(
 # of that density is quadratic in $q_2$, and completing the square gives
 #
 # $$
-# p(y \mid q_2) = C \exp\!\Big(-\tfrac12 \big(\sqrt{A}\, q_2 - z\big)^2\Big), \qquad
-# A = v^\top \Sigma^{-1} v, \qquad z = \frac{v^\top \Sigma^{-1} y}{\sqrt{A}}, \tag{11}
+# p(y \mid q_2) = C \exp\!\Big(-\tfrac12 \big(\sqrt{A}\, q_2 - z\big)^2\Big), \tag{11}
 # $$
 #
-# where $C$ does not depend on $q_2$. In words, the data estimate the curvature as $z/\sqrt{A}$,
+# where $A = v^\top \Sigma^{-1} v$, $z = v^\top \Sigma^{-1} y / \sqrt{A}$, and $C$ does not depend on
+# $q_2$. In words, the data estimate the curvature as $z/\sqrt{A}$,
 # with a standard error of $1/\sqrt{A}$. The precision $A$ grows in proportion to $n$, and on linear
 # truth $z$ is close to a standard Gaussian. Whatever the prior on the curvature,
 #
@@ -510,7 +510,9 @@ run.claim(
 # $$
 #
 # We call $J$ the *overlap* of the likelihood with the prior. The factor $C$ is common to all our
-# models, so every Bayes factor is a ratio of overlaps.
+# models, so every Bayes factor is a ratio of overlaps. The function `summarise` reduces a data set
+# to the three numbers $\log C$, $z$ and $\log A$, which the code calls `log_peak`, `z` and
+# `log_precision`.
 #
 # ### Integrate out the curvature
 #
@@ -531,7 +533,11 @@ run.claim(
 # $$
 #
 # An even grid in $u$ would miss the narrow widths, down to $1/\sqrt{A}$, that make up the spike.
-# Since every *scale* counts equally, we use an even grid in $\log|u|$.
+# Since every *scale* counts equally, we use an even grid in $t = \log|u|$.
+#
+# The code works in logarithms throughout, so that nothing overflows. In it, `log_z2` is $\log z^2$
+# and `log_signal` is $\log A$ at the default scale. The helper `_gaussian_overlap` is the logarithm
+# of (13), and `_window` finds the range of $t$ where the integrand matters.
 
 # %% tags=["remove-input"]
 show_source(routed_overlap)
@@ -559,7 +565,8 @@ routed model, which falls between the other two on these nearly straight data.""
 
 # %% [markdown]
 # Brute force is useless at high precision. There we check (14), an integral over the gate,
-# against (12) with the Bessel density (8), an integral over the curvature.
+# against (12) with the Bessel density (8), an integral over the curvature. The function
+# `density_overlap` does that second integral for any density, and will serve for the boxes too.
 
 # %%
 z_values, log_precisions = np.array([[0], [1.5], [6]]), np.log([1, 1e2, 1e12, 1e100])
@@ -604,6 +611,10 @@ np.testing.assert_allclose(from_rows, from_means, rtol=0, atol=1e-9)
 # We test Proposition 2 with two computations that share nothing but the data. One is quadrature
 # over $q_2$, using (8) and (11). The other is a Metropolis sampler that moves the four weights and
 # evaluates the gate and the experts. It never sees the Bessel function.
+#
+# One *sweep* of the sampler proposes a step in each weight in turn. It then proposes a *fibre move*,
+# $(u, \delta) \to (cu, \delta/c)$ for a random factor $c$. This leaves the function as it is, and
+# lets a chain slide from one arm of the cross to another.
 
 # %% tags=["remove-input"]
 show_source(sample_weights)
@@ -617,7 +628,7 @@ show_source(sample_weights)
 # pair $(b, a)$ is Gaussian, and standardising it gives two more sets of uniform numbers. For each
 # set we measure the Kolmogorov–Smirnov (KS) distance, the largest gap between its distribution
 # function and the uniform one. As a control we repeat the first test with the *wrong* prior, the
-# smooth one.
+# smooth one. The table lists the four distances for each data set.
 
 
 # %%
@@ -683,15 +694,16 @@ show_figure(
 # %% tags=["hide-input"]
 worst_match = distances[["intercept", "slope", "curvature"]].to_numpy().max()
 best_control = distances["wrong prior"].min()
-run.metric("largest KS distance", worst_match, atol=ks_limit / 2)
-run.metric("smallest KS distance, wrong prior", best_control, atol=ks_limit / 2)
+# Rounding on another machine may divert a chain, and each chain moves a distance by 1 / chains.
+run.metric("largest KS distance", worst_match, atol=5 / chains)
+run.metric("smallest KS distance, wrong prior", best_control, atol=5 / chains)
 run.claim(
     "C3",
     statement="The routed model's posterior over quadratics is that of quadratic regression under the induced prior.",
     rule="Every KS distance lies below the limit of a joint test at the 1% level, and every distance under the wrong prior lies above it.",
     verdict=exact(worst_match < ks_limit < best_control),
-    evidence=f"""The largest KS distance is {worst_match:.4f}, against a limit of {ks_limit:.4f}.
-    Under the wrong prior the smallest is {best_control:.3f}.""",
+    evidence=f"""The largest Kolmogorov–Smirnov distance between sampler and quadrature is
+    {worst_match:.4f}, against a limit of {ks_limit:.4f}. Under the wrong prior the smallest is {best_control:.3f}.""",
     scope=f"{len(cases)} data sets with $n$ from 50 to 5,000; {chains:,} chains of {sweeps} sweeps each.",
 )
 
@@ -722,9 +734,9 @@ on that move.""")
 #
 # We can still predict the result. The Gaussian prior adds the penalty $(u^2 + \delta^2)/2$ to the
 # loss. Along a fibre this is least when $|u| = |\delta|$, where it equals $|q_2|$. Training
-# therefore minimises $\frac12(\sqrt{A}\, q_2 - z)^2 + |q_2|$, which is the lasso. Its solution
-# moves the estimate $z/\sqrt{A}$ towards zero by $1/A$, and stops at zero. We check this by
-# training the model in PyTorch from random starts.
+# therefore minimises $\frac12(\sqrt{A}\, q_2 - z)^2 + |q_2|$, a squared error with an
+# absolute-value penalty, known as the *lasso*. Its solution moves the estimate $z/\sqrt{A}$ towards
+# zero by $1/A$, and stops at zero. We check this by training the model in PyTorch from random starts.
 
 
 # %%
@@ -745,8 +757,7 @@ def train(seed: int, n: int, y: np.ndarray, starts: int) -> dict[str, float]:
 
 
 starts = run.pick(smoke=2, book=20, paper=100)
-fits = [{"seed": seed, "n": case["n"], "y": p["y"], "starts": starts} for case, p in shown]
-training = pd.DataFrame(run.trials(train, fits))
+training = pd.DataFrame([train(seed, case["n"], p["y"], starts) for case, p in shown])
 show_table(training, digits=4)
 
 # %% tags=["remove-input"]
@@ -779,6 +790,10 @@ def log_overlaps(z: np.ndarray, log_precision: np.ndarray) -> dict[str, np.ndarr
     overlaps["Laplace"] = density_overlap(z, log_precision, laplace.pdf)
     overlaps["uniform"] = density_overlap(z, log_precision, uniform.pdf, (0, 3**0.5))
     return overlaps
+
+
+# %% [markdown]
+# By (12), the free energy is the log likelihood of the truth, less $\log C$, less $\log J$.
 
 
 # %%
@@ -827,8 +842,8 @@ show_figure(
 
 # %% [markdown]
 # To put numbers on this, `fit_rlct` regresses $F_n$ on $\log n$, $-\log\log n$ and a constant, with
-# all three coefficients free. We use the window from $n = 10^6$ to $10^{12}$, and a far window from
-# $10^{50}$ to $10^{100}$ that shows where the fit is heading.
+# all three coefficients free. We use a *near* window from $n = 10^6$ to $10^{12}$, and a *far*
+# window from $10^{50}$ to $10^{100}$ that shows where the fit is heading.
 
 # %%
 near, far = energy.loc[0.9e6:1.1e12], energy.loc[0.9e50:]
@@ -955,6 +970,10 @@ def slope(factors: np.ndarray) -> np.ndarray:
 
 noisy = run.trials(noisy_path, [{"seed": seed, "path": path} for path in range(paths)])
 
+# %% [markdown]
+# A Bayes factor is the exponential of a difference of free energies. The table sets each measured
+# slope beside the prediction $\kappa/(2p_0)$.
+
 # %%
 spikes = {"Gaussian": 1 / np.pi, "reaching box": 1 / 2, "avoiding box": 0.0}
 rivals = {name: stats.norm.pdf(0, scale=width) for name, width in widths.items()}
@@ -981,10 +1000,11 @@ show_table(slopes)
 # %% tags=["remove-input"]
 main_prediction, main_slope, final_factor = slopes.iloc[0]
 covered = main_slope.low <= main_prediction <= main_slope.high
-say(f"""The rows share their paths, so their sampling errors go together. In the first row the mean is
-{abs(main_slope.estimate / main_prediction - 1):.1%} from the prediction, and the interval
-{"contains it" if covered else "misses it"}. The affine gate in the next section repeats this row on
-independent paths.""")
+say(f"""The rows share their paths, so their sampling errors go together and they are not separate
+tests. In the first row the mean is {abs(main_slope.estimate / main_prediction - 1):.1%} from the
+prediction, and the interval {"contains it" if covered else "misses it"}. We shall repeat that row on
+independent paths when we compare gates. The avoiding box's slope is not exactly zero because its
+Bayes factor is still settling to its limit.""")
 
 # %% tags=["hide-input"]
 figure, (left, right) = plt.subplots(1, 2, figsize=(7.5, 3.6), width_ratios=[3, 2])
@@ -1048,8 +1068,8 @@ run.claim(
         ),
     ),
     evidence=rf"""The Bayes factor rises by {main_slope:.3f} per unit of $\log n$, against a predicted
-    {main_prediction:.3f}. Its noise-free logarithm has slope {near_power:.3f} against $\log\log n$ on
-    the near window and {far_power:.3f} on the far one.""",
+    {main_prediction:.3f}. Its noise-free logarithm has slope {near_power:.3f} against $\log\log n$ from
+    $n = 10^6$ to $10^{{12}}$, and {far_power:.3f} from $10^{{50}}$ to $10^{{100}}$.""",
     paper=r"Growth like $\log\log n$; the abstract gives no constant.",
     scope=f"{paths} paths up to $n = 10^{{12}}$, five smooth rivals, and a known noise level.",
 )
@@ -1096,13 +1116,14 @@ show_figure(
 #
 # ### Sigmoid gates
 #
-# Our affine gate can leave $[0, 1]$, which a real gate does not. Replace it by the sigmoid with the
-# same slope at the origin, $g(x) = 1/(1 + e^{-4ux}) = \frac12 + \frac12 \tanh(2ux)$. Let us also
-# allow the experts' intercepts to differ by an *offset* $\delta_0$. Expanding the $\tanh$ gives
+# The straight, or *affine*, gate in (5) can leave $[0, 1]$, which a real gate does not. Replace it
+# by the sigmoid with the same slope at the origin,
+# $g(x) = 1/(1 + e^{-4ux}) = \frac12 + \frac12 \tanh(2ux)$. Let us also allow
+# the experts' intercepts to differ by an *offset* $\delta_0$. The model becomes
+# $f(x) = b + ax + \frac12 \tanh(2ux)\,(\delta x + \delta_0)$, and expanding the $\tanh$ gives
 #
 # $$
-# f(x) = b + ax + \tfrac12 \tanh(2ux)\,(\delta x + \delta_0)
-#      = b + (a + u\delta_0)\, x + u\delta\, x^2 - \tfrac43 u^3 \delta_0\, x^3 + \cdots \tag{16}
+# f(x) = b + (a + u\delta_0)\, x + u\delta\, x^2 - \tfrac43 u^3 \delta_0\, x^3 + \cdots \tag{16}
 # $$
 #
 # Without the offset, the nonlinear part is $u\delta x^2\, (1 + O(u^2))$. The model is no longer a
@@ -1115,9 +1136,7 @@ show_figure(
 # logarithmic axis that range has length $\frac13 \log n$ instead of $\frac12 \log n$. We predict
 # $m = 2$ again, with two thirds of the slope.
 #
-# For a fixed $u$ the model is still linear in all its other weights, so the method of (14) carries
-# over. As the rival we take the affine model with its gate fixed at $|u| = 1$, which in one
-# dimension is exactly the smooth prior.
+# Computer algebra confirms the expansion.
 
 # %%
 u, delta, offset, t = sympy.symbols("u delta delta_0 x")
@@ -1125,7 +1144,19 @@ series = (sympy.tanh(2 * u * t) / 2 * (delta * t + offset)).series(t, 0, 4).remo
 assert sympy.expand(series) == u * offset * t + u * delta * t**2 - 4 * u**3 * offset * t**3 / 3
 
 
-# %%
+# %% [markdown]
+# For a fixed $u$ the model is still linear in all its other weights, so the method of (14) carries
+# over, with a $\mathcal{N}(0, 1)$ prior on the offset. The function `log_ratio_given_gate` gives the
+# log Bayes factor against the linear model for a fixed gate, and `log_ratio` averages over the gate.
+# As the rival we take the affine model with its gate fixed at $|u| = 1$, which in one dimension is
+# exactly the smooth prior.
+#
+# The next function computes the Bayes factor against that rival at every sample size, without noise
+# and on noisy paths. It also fits (4) to the noise-free free energy. It takes inputs of any
+# dimension, since we shall need it again; for now the gate has a single direction.
+
+
+# %% tags=["hide-input"]
 def gate_experiment(
     seed: int, inputs: np.ndarray, gate: str, directions: np.ndarray, paths: int
 ) -> dict:
@@ -1168,8 +1199,13 @@ predictions = main_prediction * np.array([1, 1, 2 / 3])
 gate_table = pd.DataFrame(map(gate_row, by_gate, predictions), pd.Index(GATES, name="gate"))
 show_table(gate_table)
 
+# %% tags=["remove-input"]
+repeat = gate_table.loc["affine", "with noise [95% interval]"]
+say(f"""The first row repeats our main comparison on independent paths. Its interval
+{"contains" if repeat.low <= main_prediction <= repeat.high else "misses"} the prediction.""")
+
 # %% [markdown]
-# Two things in this table need a word. First, the fitted $m$ is a blunter tool than the slope. If
+# Two more things in this table need a word. First, the fitted $m$ is a blunter tool than the slope. If
 # the Bayes factor is proportional to $\log n + c$, then the fit of (4), which ignores $c$, returns
 # too small an $m$ when $c$ is positive and too large an $m$ when it is negative. The slope does not
 # depend on $c$.
@@ -1187,17 +1223,18 @@ slope_errors = (gate_table["noise-free slope"] / gate_table["predicted slope"] -
 run.claim(
     "C7",
     statement="The product singularity, with multiplicity 2, persists locally for sigmoid gates.",
-    rule=r"""With and without an offset, the fitted $\lambda$ is within 0.02 of 3/2 and the noise-free
-    slope is within 5% of its prediction. Without an offset, so is the 95% interval under noise.""",
+    rule=r"""With and without an offset, and for the affine gate as a control, the fitted $\lambda$ is
+    within 0.02 of 3/2 and the noise-free slope is within 5% of its prediction. For the sigmoid without
+    an offset, so is the 95% interval under noise.""",
     verdict=all_of(
         exact((slope_errors < 0.05).all() and ((gate_table["fitted λ"] - 1.5).abs() < 0.02).all()),
         within(sigmoid["with noise [95% interval]"], *main_prediction * np.array([0.95, 1.05])),
     ),
-    evidence=f"""The sigmoid's slope is {sigmoid["with noise [95% interval]"]:.3f}, against a predicted
-    {main_prediction:.3f}. With an offset the noise-free slope is {with_offset["noise-free slope"]:.3f},
+    evidence=rf"""With a sigmoid gate the Bayes factor rises by {sigmoid["with noise [95% interval]"]:.3f}
+    per unit of $\log n$, against a predicted {main_prediction:.3f}. With an offset the noise-free slope is {with_offset["noise-free slope"]:.3f},
     against {with_offset["predicted slope"]:.3f}.""",
     paper="Multiplicity 2.",
-    scope=f"Nine inputs, {paths} paths, and $n$ from $10^6$ to $10^{{12}}$.",
+    scope=f"One input dimension, nine inputs, {paths} paths, and $n$ from $10^6$ to $10^{{12}}$.",
 )
 
 # %% [markdown]
@@ -1218,9 +1255,9 @@ run.claim(
 # but $\rho = 1$. It represents the same functions, and its ranges are of order $1/\sqrt{n}$. The
 # ratio of the two evidences is therefore $\rho^{-d}$.
 #
-# Short gates are also rare: near zero, $\rho$ has the density $c_d\, \rho^{d - 1}$ with
-# $c_d = 2^{1 - d/2}/\Gamma(d/2)$. The product of the two is $c_d/\rho$, so once more every scale
-# counts equally:
+# Short gates are also rare. The length of a standard Gaussian vector has the density
+# $c_d\, \rho^{d - 1} e^{-\rho^2/2}$ with $c_d = 2^{1 - d/2}/\Gamma(d/2)$. Near zero, the ratio times
+# this density is $c_d/\rho$, so once more every scale counts equally:
 #
 # $$
 # \mathrm{BF}_n = c_d \int_{n^{-1/2}}^1 \frac{d\rho}{\rho} + O_p(1)
@@ -1260,7 +1297,7 @@ by_dimension = run.trials(gate_experiment, wide_cases)
 predictions = [2 ** (-d / 2) / special.gamma(d / 2) for _, d in settings]
 dimension_table = pd.DataFrame(map(gate_row, by_dimension, predictions), settings)
 affine = dimension_table.loc["affine"]
-show_table(affine, digits=4)
+show_table(affine, digits=5)
 
 # %% tags=["hide-input"]
 figure, (left, right) = plt.subplots(1, 2, figsize=(7.5, 3.3))
@@ -1286,26 +1323,31 @@ for d, row in affine.iterrows():
     run.metric(f"d = {d}: slope", row["with noise [95% interval]"], rtol=1e-5, atol=1e-7)
 threshold_error = np.abs(affine["fitted λ"] - affine.index - 0.5).max()
 slope_error = (affine["noise-free slope"] / affine["predicted slope"] - 1).abs().max()
+noisy_slopes = all_of(
+    *(
+        within(row["with noise [95% interval]"], *row["predicted slope"] * np.array([0.95, 1.05]))
+        for _, row in affine.iterrows()
+    )
+)
+slopes_hold, threshold_holds = (
+    slope_error < 0.05 and noisy_slopes == "reproduced",
+    threshold_error < 0.02,
+)
+furthest = (affine["fitted λ"] - affine.index - 0.5).abs().idxmax()
 run.claim(
     "C8",
     statement="The product singularity, with multiplicity 2, extends locally to inputs in $d$ dimensions.",
     rule=r"""With the affine gate and in every dimension, the fitted $\lambda$ is within 0.02 of
     $d + 1/2$, and both the noise-free slope and its 95% interval under noise are within 5% of (18).""",
-    verdict=all_of(
-        exact(threshold_error < 0.02 and slope_error < 0.05),
-        *(
-            within(
-                row["with noise [95% interval]"], *row["predicted slope"] * np.array([0.95, 1.05])
-            )
-            for _, row in affine.iterrows()
-        ),
-    ),
-    evidence=rf"""The noise-free slopes are within {slope_error:.2%} of (18), where the rule allows
-    5%. The fitted $\lambda$, a test that we added to the paper's claim, is up to {threshold_error:.3f}
-    from $d + 1/2$, where the rule allows 0.02. The fitted $m$ runs from {affine["fitted m"].min():.2f} to
-    {affine["fitted m"].max():.2f}.""",
+    verdict=all_of(exact(threshold_error < 0.02 and slope_error < 0.05), noisy_slopes),
+    evidence=rf"""The test of multiplicity 2 {"passed" if slopes_hold else "did not pass"}: the Bayes
+    factor's noise-free slopes against $\log n$ are within {slope_error:.2%} of theory, and
+    {"all" if noisy_slopes == "reproduced" else "not all"} the intervals under noise are within 5%. A side
+    condition of our own, which the paper does not claim, {"passed" if threshold_holds else "failed"}: at
+    $d = {furthest}$ the fitted threshold is {affine.loc[furthest, "fitted λ"]:.3f}, and the rule asks
+    for {furthest + 0.5} ± 0.02.""",
     paper="Multiplicity 2.",
-    scope=f"Diabetes inputs with $d$ = {', '.join(map(str, dimensions))}; {direction_count} directions and {wide_paths} simulated paths.",
+    scope=f"The affine gate on diabetes inputs with $d$ = {', '.join(map(str, dimensions))}; {direction_count} directions and {wide_paths} simulated paths.",
 )
 
 # %% tags=["remove-input"]
@@ -1318,10 +1360,13 @@ run.metric("largest dimension: threshold of the rival", widest["rival fit"][0], 
 outcome = (
     r"**The fitted $\lambda$ misses our tolerance, so the claim fails the rule that we set.**"
     if threshold_error >= 0.02
-    else r"The fitted $\lambda$ meets our tolerance, but its error grows with the dimension."
+    else r"The fitted $\lambda$ meets our tolerance, but it is not exact."
 )
-say(rf"""{outcome} We looked for the cause afterwards, and this check plays no part in the verdict. For
-$d = {worst.name}$ the rival's fitted threshold is {widest["rival fit"][0]:.3f}, and the noise-free Bayes
+say(rf"""{outcome} The fitted $m$ is also off, running from {affine["fitted m"].min():.2f} to
+{affine["fitted m"].max():.2f}. We looked for the cause afterwards, and this check plays no part in the
+verdict.
+
+For $d = {worst.name}$ the rival's fitted threshold is {widest["rival fit"][0]:.3f}, and the noise-free Bayes
 factor is proportional to $\log n {intercept / rise:+.1f}$, with a relative error of at most {bend:.0e}.
 Now suppose that these two laws held exactly, so that $(\lambda, m)$ was $({worst.name + 0.5}, 2)$ by
 construction. Our fit would return $({ideal[0]:.3f}, {ideal[1]:.2f})$, and on the real evidence it returned
@@ -1345,15 +1390,19 @@ show_table(saturated, digits=4)
 # %% tags=["remove-input"]
 first, last = saturated.iloc[0], saturated.iloc[-1]
 dilution = float(format(1 / last["share of BF"], ".2g"))
+matching = (saturated["noise-free slope"] / saturated["predicted slope"] - 1).abs() < 0.05
 one_part = f"one part in {dilution:,.0f}"
 run.metric("sigmoid in the largest dimension: final Bayes factor", final_factors[-1], rtol=1e-5)
 say(rf"""The last column is the predicted logarithmic term as a share of the measured noise-free Bayes
 factor at $n = 10^{{12}}$. It is {first["share of BF"]:.0%} for $d = {first.name}$ and only
 {one_part} for $d = {last.name}$, where the fit returns $m = {last["fitted m"]:.2f}$
 and the noise-free slope is {last["noise-free slope"] / last["predicted slope"]:.1f} times the
-prediction. Noise in the constant also swamps the slope, as the intervals show. So for a sigmoid gate in many dimensions **our experiment does not confirm multiplicity 2**.
-The local argument stands, but a trillion observations are too few for that neighbourhood to govern the
-evidence.""")
+prediction. A large constant need only drift a little as it settles to hide so small a slope.
+
+The noise-free slope is within 5% of (18) in {matching.sum()} of the {len(matching)} dimensions. But noise
+moves the constant too, and the intervals widen as it grows. So for a sigmoid gate in many dimensions
+**our experiment does not confirm multiplicity 2**. The local argument stands, but a trillion
+observations are too few for that neighbourhood to govern the evidence.""")
 
 # %% [markdown]
 # ## Real regressions
@@ -1364,8 +1413,9 @@ evidence.""")
 # ([Koenker and Bassett, 1982](../book/bibliography.md#koenker1982)). Both data sets come with
 # packages that the book already uses.
 #
-# We standardise both variables, and fix $\sigma$ for all three models at the residual standard
-# deviation of the least-squares quadratic. Nothing is tuned.
+# We standardise both variables, and fix $\sigma$ for all the models at the residual standard
+# deviation of the least-squares quadratic. Nothing is tuned. A curvature of one is very large for
+# standardised data, so we also try a narrow smooth rival, with $\tau = 0.1$.
 
 # %%
 households = engel.load_pandas().data
@@ -1381,29 +1431,34 @@ for name, (inputs, target) in variables.items():
     noise_std = np.linalg.norm(target - powers @ fitted) / np.sqrt(len(target) - rank)
     regressions[name] = inputs, target, noise_std
     evidence = partial(log_evidence, inputs, target, noise_std=noise_std)
+    narrow_evidence = evidence(prior="smooth", curvature_scale=0.1)
     rows[name] = {
         "z": summarise(inputs, target, noise_std).z,
         "log BF against smooth": evidence(prior="routed") - evidence(prior="smooth"),
+        "log BF against narrow": evidence(prior="routed") - narrow_evidence,
         "log BF against linear": evidence(prior="routed") - evidence(prior="linear"),
     }
 real = pd.DataFrame(rows).T.rename_axis("regression")
 show_table(real, digits=2)
 
 # %% tags=["remove-input"]
-_, against_smooth, against_linear = (real[column] for column in real)
+_, against_smooth, against_narrow, against_linear = (real[column] for column in real)
 for name in real.index:
     run.metric(f"{name}: log BF against smooth", against_smooth[name])
+    run.metric(f"{name}: log BF against narrow", against_narrow[name])
     run.metric(f"{name}: log BF against linear", against_linear[name])
 say(f"""The routed prior beats the smooth one in {(against_smooth > 0).sum()} of the {len(real)}
-regressions, by a factor of at most {np.exp(against_smooth.max()):.1f}. It beats the linear model in
-{(against_linear > 0).sum()}. The ten diabetes rows share their patients and their response, so they are
-not independent tests. The variable `sex` takes two values, on which a parabola cannot be told from a
+regressions, by a factor of at most {np.exp(against_smooth.max()):.1f}. But it loses to the narrow rival in
+{(against_narrow < 0).sum()} and to the linear model in {(against_linear < 0).sum()}. At these sample sizes
+the scale of a prior matters more than its spike.
+
+The ten diabetes rows share their patients and their response, so they are not independent tests. The variable `sex` takes two values, on which a parabola cannot be told from a
 line, and its Bayes factors reflect the priors alone.
 
-Engel's data are plainly curved, with $z = {real.loc["Engel: income", "z"]:.1f}$, and routing still wins
-by a factor of {np.exp(against_smooth["Engel: income"]):.1f}. The curvature is many standard errors from
-zero but small on the scale of the prior, where the spike is the higher density. To see the two
-behaviours develop, we reveal the rows in random orders.""")
+Engel's data are plainly curved, with $z = {real.loc["Engel: income", "z"]:.1f}$, and routing still
+beats the smooth prior by a factor of {np.exp(against_smooth["Engel: income"]):.1f}. The curvature is many standard errors from
+zero but small on the scale of the prior, where the spike is the higher density. To watch the Bayes
+factor develop on nearly straight data and on curved data, we reveal the rows in random orders.""")
 
 
 # %%
@@ -1458,21 +1513,26 @@ show_figure(
 # ## The claims
 
 # %% tags=["remove-input"]
+side_condition = (
+    f"""; C8 counts as not reproduced only because a side condition of our own, on the fitted threshold,
+    is off by {threshold_error:.3f} where our rule allows 0.02"""
+    if slopes_hold and not threshold_holds
+    else ""
+)
 run.finish(rf"""In our reconstruction, routing between two lines is quadratic regression under a prior
-with a logarithmic spike. On linear truth, exact evidence gives a multiplicity of
-{near_fit.loc["Gaussian", "m"]:.2f} with the spike and {near_fit.loc["smooth", "m"]:.2f} without it, and
-the Bayes factor rises by {main_slope:.3f} per unit of $\log n$, where theory predicts
-{main_prediction:.3f}. The effect is small: the median Bayes factor is {final_factor:.1f} at
-$n = 10^{{12}}$. In up to {worst.name} dimensions the slope is within {slope_error:.2%} of theory, but
-{"our fit of the threshold misses its tolerance" if threshold_error >= 0.02 else "the fit of the threshold is biased"},
-and with a sigmoid gate the logarithm is only {one_part} of the Bayes factor.""")
+with a logarithmic spike at the straight lines. On linear data the Bayes factor against a smooth prior
+grows like $\log n$, with a slope of {main_slope.estimate:.3f} where theory predicts {main_prediction:.3f},
+so the effect is small: its median is {final_factor:.1f} after $10^{{12}}$ observations. In up to
+{worst.name} dimensions the noise-free slopes that test the paper's claim C8 are within {slope_error:.2%}
+of theory{side_condition}. With a sigmoid gate in {last.name} dimensions the logarithm is only {one_part}
+of the Bayes factor, too little for us to confirm the claim there.""")
 
 # %% [markdown]
 # ### Departures from the paper
 #
 # - **The model is ours.** We built (5) to fit the abstract. The paper's coordinates, its collapsed
-#   stratum and its constants may differ. Our verdicts show that the claims hold together in one
-#   natural model, and they do not check the paper's proofs.
+#   stratum and its constants may differ. Our verdicts test the claims in one natural model, and
+#   they do not check the paper's proofs.
 # - **Our compact priors are compact in $(u, \delta)$ only.** A box around the true $b$ and $a$ would
 #   change the evidence by a factor that tends to a constant, and leave $(\lambda, m)$ as it is.
 # - **"Reaching" is read as containing a neighbourhood of the collapsed stratum.** Merely touching it
@@ -1483,6 +1543,8 @@ and with a sigmoid gate the logarithm is only {one_part} of the Bayes factor."""
 # - **Several results are additions.** The abstract does not state the slopes in (15) and (18), the
 #   factor of two thirds, the threshold $d + \frac12$ or the link with the lasso. All the experiments
 #   are of our own design.
+#
+# The `paper` profile only adds paths, chains and dimensions. It needs no GPU, and we have not run it.
 #
 # ### Where the idea stops helping
 #
@@ -1528,12 +1590,13 @@ say(f"The sampled density is {heights[0]:.2f} on a wide bin and {heights[1]:.2f}
 # **Exercise 2 (code).** Put a second gate in front of the first, so that the curvature is a product
 # of *three* weights, each uniform on $[-1, 1]$. Use (7) to find its density and write it as a
 # function `deep_density(q)`. Then use `density_overlap` and `fit_rlct` to measure the pair
-# $(\lambda, m)$ for the curvature alone, and store it as `deep_fit`.
+# $(\lambda, m)$ for the curvature alone, with $z = 0$ and $A$ from $10^{50}$ to $10^{100}$. Store the
+# pair as `deep_fit`.
 
 # %% [markdown] tags=["solution"]
 # Apply (7) to a uniform weight and a product with the density (9). For $|q_2| \le 1$ this gives
 # $\int_{|q_2|}^1 \frac12 \log(u/|q_2|)\, du/u = \frac14 \log^2 |q_2|$. The squared logarithm suggests
-# $m = 3$. We set $z = 0$, and use $A$ in place of $n$ since the two are proportional.
+# $m = 3$. We use $A$ in place of $n$ since the two are proportional.
 
 
 # %% tags=["solution"]
@@ -1564,8 +1627,9 @@ show_table(pd.Series(needed, name="first power of ten that is enough").to_frame(
 # %% [markdown] tags=["solution"]
 # By (15) the Bayes factor is about $\tau \log n / \sqrt{2\pi}$, so the *logarithm* of the required
 # sample size is roughly proportional to $1/\tau$. A wide rival wastes its mass on curvatures that
-# never occur, and loses to any tighter prior. A single large Bayes factor therefore says little
-# about the spike. The signature of multiplicity 2 is the steady growth with $\log n$.
+# never occur, and would lose to a narrower smooth prior too. A single large Bayes factor
+# therefore says little about the spike. The signature of multiplicity 2 is the steady growth with
+# $\log n$.
 
 # %% [markdown] tags=["exercise"]
 # **Exercise 4 (derive and code).** Take the model (17) with inputs $x \sim \mathcal{N}(0, I)$,
