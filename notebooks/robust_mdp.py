@@ -13,9 +13,9 @@
 # Sufficient Conditions*, by [Kitamura et al. (2026)](../book/bibliography.md#kitamura2026).
 #
 # **The question.** In a Markov decision process (MDP) whose rules are known, gradient descent on
-# the policy finds the best policy, although the objective is not convex. Suppose that we do not
-# know which of several sets of rules is the true one, and so minimise the cost in the worst of
-# them. Does descent still find the best policy?
+# the policy finds the best policy from any start, under a mild condition, although the objective is
+# not convex. Suppose that we do not know which of several sets of rules is the true one, and so
+# minimise the cost in the worst of them. Does descent still find the best policy?
 #
 # **Prerequisites.** Linear algebra, gradients, and a first course on MDPs. One section uses the
 # fact that 3-SAT is NP-hard, and explains the rest. Nothing is downloaded.
@@ -34,6 +34,7 @@ slip: float = 0.6  # the probability that a move on the frozen lake veers to one
 
 # %% tags=["hide-input"]
 import itertools
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -88,9 +89,9 @@ lakes = {name: frozen_lake(name, slip) for name in MAPS}  # built now, so a bad 
 # %% [markdown]
 # We first see why descent works when there is one model, and what changes when there are several.
 # Then we answer the question in three steps. Descent can be trapped, in an MDP with only three
-# states. No other fast algorithm can succeed in general, because the problem is NP-hard. And yet
-# either of two simple conditions restores the guarantee. We close by asking how much the trap
-# matters on a standard benchmark.
+# states. We should not expect any other fast algorithm to succeed in general, because the problem
+# is NP-hard. And yet either of two simple conditions restores the guarantee. We close by asking how
+# much the trap matters on a standard benchmark.
 #
 # ## From one model to many
 #
@@ -173,7 +174,8 @@ assert_allclose(change, (rho[:, None] * Q * nudge).sum(), rtol=1e-5, atol=1e-13)
 # $$
 #
 # where $J_i$ is the cost (1) in model $i$. In this chapter the models are all the pairs from a
-# finite list of kernels and a finite list of costs. For your own tables, (4) is one call.
+# finite list of kernels $P_k$ and a finite list of costs. For your own tables, $J(\pi)$ is one
+# call.
 
 # %%
 kernels = rng.dirichlet(np.ones(5), size=(2, 5, 3))  # [K, S, A, S]: two kernels
@@ -212,11 +214,20 @@ print(f"{robust_cost(policy, kernels, costs, initial=np.full(5, 0.2), discount=0
 # $$
 #
 # The number $\eta > 0$ is the step size. The probabilities themselves are the parameters, with no
-# softmax, so PSD can reach a deterministic policy exactly. Here is the whole method: the
-# subgradient, the projection and the loop. Each accepts a batch of policies.
+# softmax, so PSD can reach a deterministic policy exactly.
+#
+# To get a subgradient, we evaluate (1) in every model, pick a worst one, and apply (3) to it. The
+# leading axes `...` let one call serve a whole batch of policies.
 
 # %% tags=["remove-input"]
-show_source(FiniteProblem.model_costs, FiniteProblem.subgradient)
+show_source(FiniteProblem.model_costs, FiniteProblem._gradient, FiniteProblem.subgradient)
+
+# %% [markdown]
+# The projection subtracts the same amount from every entry of a row and clips the results at 0. The
+# amount is the one that makes the row sum to 1. The loop then repeats (6). Its *oracle* is any
+# function that returns a policy's cost and a subgradient.
+
+# %% tags=["remove-input"]
 show_source(project_rows, descend)
 
 # %% [markdown]
@@ -234,8 +245,13 @@ show_source(project_rows, descend)
 # policy. The outer minimum is there because a move must save something in *all* the tied models
 # before it lowers their maximum. So $G(\pi) \ge 0$, with equality exactly at the stationary points.
 #
-# The best $\pi'$ puts all its probability on the smallest entry in each row of $g$. That turns (7)
-# into a small linear programme over the weights of the tied models.
+# The best $\pi'$ puts all its probability on the smallest entry in each row of $g$. Write
+# $g = \sum_i w_i \nabla J_i(\pi)$, with weights $w_i \ge 0$ on the tied models that sum to 1, and
+# let $t(s)$ be a floor under row $s$. Then (7) is a small linear programme:
+#
+# $$
+# G(\pi) = \min_{w, t} \; \langle \pi, g \rangle - \sum_s t(s) \quad \text{subject to} \quad t(s) \le g(s, a) \text{ for all } s, a.
+# $$
 
 # %% tags=["remove-input"]
 show_source(stationarity)
@@ -252,7 +268,7 @@ show_source(stationarity)
 # Dominance does the work that convexity usually does. If it holds, a policy that is nearly
 # stationary is nearly optimal, and there are no bad local minima.
 #
-# With one model it does hold, provided that every state can be the first
+# With one model it does hold, provided that $\mu(s) > 0$ for every state
 # ([Agarwal et al., 2021](../book/bibliography.md#agarwal2021)). The constant is
 #
 # $$
@@ -372,10 +388,10 @@ say(rf"""
     """)
 
 # %% [markdown]
-# The arrows explain the imbalance. Under $P_1$ the agent passes through $s_1$ at most once, so a
-# better action there saves little. It then rests in $s_2$ for ever. Trying $a_1$ in $s_2$ sends it
-# back to $s_1$, where it will most likely take $a_2$ and pay again, and it runs that risk at every
-# step. Each change is safe only after the other has been made.
+# The arrows explain the imbalance. Follow always $a_2$ under $P_1$. The agent passes through $s_1$
+# at most once, so a better action there saves little. It then rests in $s_2$ for ever. Trying $a_1$
+# in $s_2$ sends it back to $s_1$, where it will most likely take $a_2$ and pay again, and it runs
+# that risk at every step. Each change is safe only after the other has been made.
 #
 # To turn this into a proof, we compare the maximum of the two costs with their average,
 # $H = (J_1 + J_2) / 2$. We have $J \ge H$ everywhere, and $J = H$ at the trap. By (11), all three
@@ -472,8 +488,9 @@ show_figure(
 # x \leftarrow \operatorname{clip}\big(x - \tfrac{\eta}{2}\, g_x,\; 0,\; 1\big), \tag{12}
 # $$
 #
-# and likewise for $y$ and $z$. The paper shows that on its instance, for small enough $\eta$, the
-# iterates stay within $3\eta$ of the trap. For our instance we can be more specific.
+# and likewise for $y$ and $z$, where clip moves a number to the nearest point of $[0, 1]$. The
+# paper shows that on its instance, for small enough $\eta$, no probability ever moves more than
+# $3\eta$ from the trap. For our instance we can be more specific.
 
 # %% [markdown] tags=["statement"]
 # **Proposition 4 (PSD is trapped).** Start PSD at the trap with $\eta \le 0.1$. Whichever
@@ -481,8 +498,9 @@ show_figure(
 # $0 \le u \le \eta / 2$.
 
 # %% [markdown] tags=["proof"]
-# *Proof.* We show that a step from such a point leads to another. The next cell certifies four
-# facts about the points $(0, u, 0)$ with $0 \le u \le 1/20$:
+# *Proof.* We show that a step from such a point leads to another. Since $\eta \le 0.1$, we have
+# $u \le 1/20$. The next cell uses Bernstein coefficients again, to certify four facts about the
+# points $(0, u, 0)$ with $0 \le u \le 1/20$. (At $u = 0$, read the first as a limit.)
 #
 # $$
 # \frac{J_1 - J_2}{u} > 0, \qquad \frac{\partial J_1}{\partial x} > -1, \qquad \frac{\partial J_1}{\partial y} > 1, \qquad \frac{\partial J_1}{\partial z} > 0 .
@@ -493,9 +511,10 @@ show_figure(
 # down by more than $\eta / 2 \ge u$, and so is clipped to 0. By the fourth, $z$ stays at 0. The
 # points $(u, 0, 0)$ follow by symmetry.
 #
-# At the origin the kernels tie, and $g$ may be any average of the two gradients. Both gradients
-# have $g_x > -1$, $g_y > -1$, $g_x + g_y > 0$ and $g_z > 0$, so any average does too. Hence at most
-# one of $x$ and $y$ rises, and by no more than $\eta / 2$. $\square$
+# At the origin the kernels tie, and $g$ may be any average of the two gradients. By (11), both have
+# $g_x > -1$, $g_y > -1$, $g_x + g_y > 0$ and $g_z > 0$, so any average does too. As their sum is
+# positive, $g_x$ and $g_y$ cannot both be negative. Hence at most one of $x$ and $y$ rises, by no
+# more than $\eta / 2$, and $z$ stays at 0. $\square$
 
 # %%
 facts = [(J1 - J2) / y, J1.diff(x) + 1, J1.diff(y) - 1, J1.diff(z)]  # each should be positive
@@ -529,6 +548,11 @@ show_table(
     digits=4,
     markdown=True,
 )
+say(rf"""
+    The three small step sizes stay within ${(reach / step_sizes)[:3].max():.2f}\eta$, inside our
+    bound of $\eta / 2$, and never see a lower cost. With $\eta = 1$ the iterates jump clear across
+    the cube, and their lowest cost is {from_trap.best_cost[3]:.3f}.
+    """)
 
 # %% [markdown]
 # The trap also settles the question of dominance. Both kernels are worst there, so the minimum in
@@ -574,14 +598,8 @@ run.claim(
 # into it from elsewhere. We begin with six starts on the face $z = 0$ of the cube.
 
 # %%
-points = [
-    [0.1, 0.5, 0],
-    [0.6, 0.1, 0],
-    [0.3, 0.25, 0],
-    [0.2, 0.9, 0],
-    [0.9, 0.3, 0],
-    [0.5, 0.45, 0],
-]
+points = [[0.1, 0.5, 0], [0.6, 0.1, 0], [0.3, 0.25, 0]]
+points += [[0.2, 0.9, 0], [0.9, 0.3, 0], [0.5, 0.45, 0]]
 paths = descend(problem.subgradient, policy_at(points), step_size=0.01, steps=200, keep_path=True)
 
 
@@ -598,7 +616,7 @@ figure, (left, right) = plt.subplots(1, 2, figsize=(7.8, 3.9), width_ratios=[1.3
 filled = left.contourf(
     problem.cost(face(81)), levels=14, extent=(0, 1, 0, 1), cmap="Greys", alpha=0.6
 )
-figure.colorbar(filled, label="robust cost $J$", shrink=0.8)
+figure.colorbar(filled, shrink=0.8).ax.set_title("$J$")
 left.plot([0, 1], [0, 1], ":", color="black", linewidth=1)
 outcomes = {
     False: {"color": COLORS["red"], "linestyle": "--", "label": "ends in the trap"},
@@ -622,8 +640,8 @@ show_figure(
 )
 
 # %% [markdown]
-# The tie line is the floor of a valley, and the floor itself rises to a pass in the middle. A path
-# that stays on the near side of the pass slides back to the trap.
+# The tie line is the floor of a valley, and the floor itself rises to a pass between the trap and
+# the optimum. A path that reaches the floor on the near side of the pass slides back to the trap.
 #
 # Now we count. We run PSD from a grid on this face, and from starts drawn uniformly from the whole
 # cube. Each run lasts $10 / \eta$ steps, so that all step sizes can travel equally far. A run is
@@ -696,8 +714,9 @@ say(rf"""
 # smooth. Or we could solve the rectangular hull by (5). Whatever a method optimises, we score its
 # policy by the true robust cost $J$.
 #
-# Two of these ideas also give bounds, which are valid for any finite set with one cost. An
-# adversary held to a single model is weaker than ours, and the hull's adversary is stronger, so
+# Two of these ideas also give bounds that are cheap to compute for any finite set with one cost. An
+# adversary held to a single model is weaker than ours, and the hull's adversary is stronger. So,
+# with $J^*_{\text{hull}}$ for the optimum against the hull,
 #
 # $$
 # \max_i \min_\pi J_i(\pi) \;\le\; J^* \;\le\; J^*_{\text{hull}} . \tag{13}
@@ -706,20 +725,15 @@ say(rf"""
 # %%
 one_kernel = FiniteProblem(problem.kernels[:1], problem.costs, problem.initial, problem.discount)
 hull_value, hull_policy = rectangular_optimum(problem.hull())
-centre, ticks = (
-    policy_at([0.5, 0.5, 0.5]),
-    np.linspace(0, 1, run.pick(smoke=11, book=41, paper=101)),
-)
+ticks = np.linspace(0, 1, run.pick(smoke=11, book=41, paper=101))
+restarts = policy_at(np.random.default_rng([seed, 1]).random((8, 3)))
+short_run = partial(descend, step_size=0.02, steps=200)
 
 rivals = {
-    "PSD from the trap": descend(problem.subgradient, trap, 0.02, 200).best,
-    "PSD from the centre of the cube": descend(problem.subgradient, centre, 0.02, 200).best,
-    "PSD, best of 8 random starts": descend(
-        problem.subgradient, uniform_starts[:8], 0.02, 200
-    ).best,
-    "descent on the average, from the trap": descend(
-        problem.average_gradient, trap, 0.02, 200
-    ).best,
+    "PSD from the trap": short_run(problem.subgradient, trap).best,
+    "PSD from the centre of the cube": short_run(problem.subgradient, policy_at([0.5] * 3)).best,
+    "PSD, best of 8 random starts": short_run(problem.subgradient, restarts).best,
+    "descent on the average, from the trap": short_run(problem.average_gradient, trap).best,
     "nominal policy for $P_1$": rectangular_optimum(one_kernel.hull())[1],
     "policy for the rectangular hull": hull_policy,
     "best point of a dense grid": policy_at(list(itertools.product(ticks, repeat=3))),
@@ -736,8 +750,9 @@ say(rf"""
     The bounds (13) are {lower_bound(problem):.3f} and {hull_value:.3f}. Averaging does not rescue
     descent, since our proof showed that the trap is a local minimum of $H$ too. The nominal policy
     costs {scores["nominal policy for $P_1$"]:.3f}: in states where $P_1$ makes both actions equally
-    good it tosses a coin, and $P_2$ exploits that. But restarts and the hull both solve this small
-    example, which raises the hope that some cleverer method always works.
+    good it tosses a coin, and $P_2$ exploits that. Always $a_1$ is just as good under $P_1$, but
+    that kernel alone gives no reason to prefer it. Restarts and the hull both solve this small example,
+    which raises the hope that some cleverer method always works.
     """)
 
 # %% [markdown]
@@ -812,8 +827,8 @@ show_figure(
 # %% [markdown] tags=["statement"]
 # **Proposition 5 (hardness with a finite set of kernels).** If the formula is satisfiable, then
 # $\min_\pi \max_j f_j = 0$. If it is not, then $\min_\pi \max_j f_j = 1/2$. Consequently it is
-# NP-hard to find a policy with $J(\pi) \le J^* + \varepsilon$, for any
-# $\varepsilon < \gamma^3 / (2 (1 - \gamma))$.
+# NP-hard to find an *$\varepsilon$-optimal* policy, one with $J(\pi) \le J^* + \varepsilon$, for
+# any $\varepsilon < \gamma^3 / (2 (1 - \gamma))$.
 
 # %% [markdown] tags=["proof"]
 # *Proof.* Given a satisfying assignment, let the policy answer according to it, and point to a true
@@ -831,7 +846,7 @@ show_figure(
 # polynomial-time method for finding the policy would decide 3-SAT in polynomial time. $\square$
 
 # %% [markdown]
-# Notice what is *not* hard here. Evaluating $J$ or a subgradient takes only $m$ linear solves. The
+# Notice what is *not* hard here. Evaluating $J$ or a subgradient takes about $m$ linear solves. The
 # difficulty lies entirely in the search for the policy.
 #
 # ### Rectangular kernels, and one cost for each clause
@@ -873,13 +888,16 @@ show_figure(
 #
 # No experiment can establish NP-hardness, but an experiment can expose a faulty reduction. We build
 # both MDPs as ordinary arrays and hand them to the general evaluators, which know nothing about
-# clauses. For each formula we check three things.
+# clauses. For each formula we check four things.
 #
 # 1. Equations (15) and (16) hold at random policies.
 # 2. The least cost is the one that brute-force SAT predicts. We search over the policies that set
 #    each variable true with a probability in $\{0, \frac14, \frac12, \frac34, 1\}$ and pick the
-#    best literal in each clause.
+#    best literal in each clause. The search ranks them by (14), and the evaluators score the
+#    winner.
 # 3. Every such policy with $\max_j f_j < 1/2$ rounds to a satisfying assignment.
+# 4. In the second MDP, the winner keeps within the budgets if and only if the formula is
+#    satisfiable, and scaling the costs scales the gap.
 
 # %%
 gamma = 0.9
@@ -992,8 +1010,8 @@ run.claim(
     statement="The problem stays NP-hard with rectangular kernels and a finite set of costs, "
     "and so does the feasibility of robust constrained MDPs.",
     rule="For every formula, (16) holds to $10^{-9}$, the least cost is the one that "
-    "brute-force SAT predicts, before and after scaling, and the budgets can be met exactly if "
-    "it is satisfiable.",
+    "brute-force SAT predicts, before and after scaling, and the best searched policy meets "
+    "the budgets if and only if the formula is satisfiable.",
     verdict=exact(errors.iloc[1] < 1e-9 and second_matches.all() and budgets_match.all()),
     evidence=f"{second_matches.sum()} of {len(examined)} formulas have the predicted least cost, "
     f"and {budgets_match.sum()} the predicted feasibility. The gap is "
@@ -1010,9 +1028,11 @@ run.claim(
 # By (15), running PSD on the first reduction is an attempt to solve 3-SAT. How well does it do?
 #
 # We *plant* a solution: we draw a hidden assignment, and keep only those random clauses that it
-# satisfies, until there are $4.26\,n$ of them. Then $J^* = 0$ is known. A run succeeds if it
-# reaches $\max_j f_j < 1/2$ and its rounded assignment satisfies the formula. As a control, we
-# guess as many random assignments as PSD has steps.
+# satisfies, until there are $4.26\,n$ of them. Near that ratio, random formulas without a planted
+# solution change from mostly satisfiable to mostly not. Planting tells us that $J^* = 0$. A run
+# succeeds if it reaches $\max_j f_j < 1/2$ and its rounded assignment satisfies the formula. We
+# report three step sizes and choose none. As a control, we guess as many random assignments as PSD
+# has steps.
 
 
 # %%
@@ -1071,9 +1091,10 @@ largest = solved.iloc[-1]
 say(rf"""
     At $n = {sat_sizes[-1]}$, PSD solves {largest[0.02]} of the {sat_count} formulas with
     $\eta = 0.02$, {largest[0.1]} with $\eta = 0.1$ and {largest[0.5]} with $\eta = 0.5$. Guessing
-    solves {guessed.iloc[-1]}. Any one of these curves would tell a misleading story, since the
-    outcome depends so much on the step size. Nor do they measure hardness. NP-hardness concerns the
-    worst formulas, and small planted ones are far from the worst.
+    solves {guessed.iloc[-1]}. At $n = {sat_sizes[0]}$ it solves {guessed.iloc[0]}, as there are
+    only {2 ** sat_sizes[0]} assignments to try. Any one of the curves for PSD would tell a misleading
+    story, since the outcome depends so much on the step size. Nor do they measure hardness.
+    NP-hardness concerns the worst formulas, and small planted ones are far from the worst.
     """)
 
 # %% [markdown]
@@ -1115,17 +1136,19 @@ say(rf"""
 # \max_{\pi'} \langle \pi - \pi', g \rangle = \sum_s \bar\rho(s)\, \delta(s) \ge \min_s \mu(s) \, \sum_s \delta(s). \tag{17}
 # $$
 #
-# *Step 2: so does the gap.* Let $\pi^*$ be optimal, with visit counts $\rho_i^*$ in model $i$. Each
-# worst model has $J_i(\pi) = J(\pi)$ and $J_i(\pi^*) \le J^*$. Averaging over these models and
-# applying Lemma 1 gives
+# *Step 2: the same sum bounds the gap.* Let $\pi^*$ be optimal, with visit counts $\rho_i^*$ in
+# model $i$. Each worst model has $J_i(\pi) = J(\pi)$ and $J_i(\pi^*) \le J^*$, so the *gap*
+# $J(\pi) - J^*$ is at most $J_i(\pi) - J_i(\pi^*)$. Applying Lemma 1 and averaging over these
+# models gives
 #
 # $$
 # J(\pi) - J^* \le \sum_s \sum_a \big(\pi(a \mid s) - \pi^*(a \mid s)\big) \sum_i w_i\, \rho_i^*(s)\, Q_i(s, a).
 # $$
 #
-# The last sum factorises for the same reason as before, into $\bar\rho^*(s)\, \bar Q(s, a)$. No
-# average of $\bar Q(s, \cdot)$ is below its minimum, and no visit count exceeds $1 / (1 - \gamma)$,
-# so
+# Under (A) the $\rho_i^*$ are all equal too, because visit counts do not depend on the cost. So
+# under either condition the last sum factorises into $\bar\rho^*(s)\, \bar Q(s, a)$, where
+# $\bar\rho^* = \sum_i w_i \rho_i^*$. No average of $\bar Q(s, \cdot)$ is below its minimum, and no
+# visit count exceeds $1 / (1 - \gamma)$, so
 #
 # $$
 # J(\pi) - J^* \le \sum_s \bar\rho^*(s)\, \delta(s) \le \frac{1}{1 - \gamma} \sum_s \delta(s). \tag{18}
@@ -1139,8 +1162,34 @@ say(rf"""
 # Which problems qualify? An ordinary MDP meets both conditions, which proves the result quoted with
 # (9). If only the cost is uncertain, there is just one kernel, and (A) holds. We call such a
 # problem *cost-robust*. If the kernels are rectangular and there is one cost, the adversary faces
-# an ordinary MDP of its own. All its best replies share that MDP's optimal values, so (B) holds.
+# an ordinary MDP of its own. Every state can be the first, so all its best replies attain that
+# MDP's optimal values $V$. If they also maximise the expected next value in every row, they share
+# $Q$, and (B) holds.
+
+# %% [markdown] tags=["note"]
+# **Actions that are never taken.** That last "if" matters. Where $\pi(a \mid s) = 0$, the row
+# $P(\cdot \mid s, a)$ has no effect on the cost. A worst kernel may put any row there, and so worst
+# kernels can disagree about $Q(s, a)$. Read to the letter, (B) then fails.
 #
+# The conclusion survives. A row that is not the maximiser leaves $\rho$ alone and lowers $Q(s, a)$,
+# so it can only raise the saving promised in (7). The minimum in (7) therefore never needs such a
+# kernel, and the proof goes through with the others. For rectangular sets we read (B) in this way,
+# and our oracle maximises in every row.
+
+# %% [markdown]
+# Here is that case, for a deterministic policy and the hull of two random kernels.
+
+# %%
+rectangle = random_problem(np.random.default_rng([seed, 8]), states=3, actions=2, kernels=2).hull()
+always_a2 = policy_at([0, 0, 0])
+every_worst = rectangle.enumerated().worst_gradients(always_a2)
+_, row_by_row = rectangle.subgradient(always_a2)
+
+assert np.ptp(every_worst, axis=0).max() > 1e-9  # the worst kernels disagree, yet G is the same
+G_every_worst = stationarity(always_a2, every_worst)
+assert_allclose(G_every_worst, stationarity(always_a2, [row_by_row]), atol=1e-6)
+
+# %% [markdown]
 # The paper adds three cases that we do not run. Objectives that are convex in the visit counts meet
 # (A). The *$r$-rectangular* sets, in which every row mixes a few independently uncertain
 # distributions, meet (B). An adversary that is regularised strongly enough to have a unique best
@@ -1167,15 +1216,15 @@ random_violations = int((at_random[:, 0] > at_random[:, 1] + 1e-5).sum())
 print(f"violations at {starts} random policies: {random_violations}")
 
 # %% [markdown]
-# This test is worthless. A random policy almost surely has a single worst model, and then the proof
-# of Theorem 7 goes through whatever the set may be. The inequality can fail only at a tie, so we
-# must manufacture ties. We draw a small problem and a policy, and adjust the problem until all its
-# models tie at that policy.
+# This test is worthless. A random policy almost surely has a single worst model here, and then the
+# proof of Theorem 7 goes through at that policy, whatever the set may be. The inequality can fail
+# only at a tie, so we must manufacture ties. We draw a small problem and a policy, and adjust the
+# problem until all its models tie at that policy.
 #
 # - For (A), we add a constant to each of three costs. The optimum $J^*$ is then a linear programme,
 #   because every total cost is linear in the visit counts of the state-action pairs.
-# - For (B), we give one action in each state a second row, which leaves the expected next value
-#   unchanged. All combinations of the rows then tie, and (5) gives $J^*$.
+# - For (B), we give the likeliest action in each state a second row, which leaves the expected next
+#   value unchanged. All combinations of the rows then tie, and (5) gives $J^*$.
 # - As a control that meets neither condition, we take two unrelated kernels and alter the cost
 #   until they tie. Here $J^*$ is unknown, and we use the best deterministic policy in its place.
 #   That can only understate the gap, so any violation that we find is real.
@@ -1264,8 +1313,8 @@ for kind, frame in ties.items():
 run.metric("ties, neither: violations", violations["neither"], atol=1)
 control_gaps = ties["neither"].query("gap > bound + 1e-5")["gap"]
 power = (
-    f"Their gaps are {', '.join(f'{gap:.2g}' for gap in control_gaps)}. So the test can detect a "
-    "failure, although failures are rare even where they are allowed."
+    f"The largest gap among those is {control_gaps.max():.2g}. So the test can detect a failure, "
+    "although failures are rare even where they are allowed."
     if violations["neither"]
     else "So this run does not show that the test can detect a failure."
 )
@@ -1306,8 +1355,9 @@ run.claim(
 # The robust cost is *weakly convex*, which means that adding a large enough multiple of $\|\pi\|^2$
 # makes it convex. For such functions, $T$ steps with $\eta = 1 / \sqrt{T}$ bring some iterate
 # within $O(T^{-1/4})$ of a point whose stationarity measure is $O(T^{-1/4})$
-# ([Davis and Drusvyatskiy, 2019](../book/bibliography.md#davis2019)). Applying (8) at that point
-# gives the paper's corollary: under (A) or (B),
+# ([Davis and Drusvyatskiy, 2019](../book/bibliography.md#davis2019)). By (8), that point has a gap
+# of the same order. So has the iterate beside it, because the slopes of $J$ are bounded. This
+# is the paper's corollary: under (A) or (B),
 #
 # $$
 # \min_{t \le T} J(\pi_t) - J^* = O(T^{-1/4}). \tag{19}
@@ -1375,7 +1425,7 @@ def convergence(seed: int, kind: str, instance: int, horizons: list[int]) -> np.
 
 
 horizons = run.pick(smoke=[10, 100], book=[100, 1000, 10_000], paper=[100, 1000, 10_000, 100_000])
-instances = run.pick(smoke=2, book=12, paper=60)
+instances = run.pick(smoke=2, book=20, paper=60)
 cases = [
     {"seed": seed, "kind": kind, "instance": i, "horizons": horizons}
     for kind, i in itertools.product(KINDS, range(instances))
@@ -1419,7 +1469,8 @@ for kind, (i, steps) in itertools.product(KINDS, enumerate(horizons)):
         f"convergence, {kind}: mean gap at {steps} steps", means[kind][i], rtol=0.05, atol=1e-3
     )
 summary = {
-    f"mean gap, T = {steps:,}": [m[i] for m in means.values()] for i, steps in enumerate(horizons)
+    f"mean gap at {steps:,} steps": [m[i] for m in means.values()]
+    for i, steps in enumerate(horizons)
 }
 summary["change in scaled gap, with 95% interval"] = list(changes.values())
 show_table(pd.DataFrame(summary, index=pd.Index(KINDS.values(), name="kind")), digits=4)
@@ -1431,8 +1482,8 @@ say(f"""
     From the shortest run to the longest, the mean gap falls with the slope {rates["A"]:.2f} under
     (A) and {rates["B"]:.2f} under (B). A steeper fall than $-1/4$ agrees with an upper bound. The
     unrelated kernels have no guarantee, yet every longest run ends within
-    {best_gaps["neither"][:, -1].max():.4f} of the best value found. The conditions are sufficient
-    for success, but descent often does well without them.
+    {best_gaps["neither"][:, -1].max():.4f} of the best value found. That value may be the run's
+    own, so this shows only that our restarts found nothing much better.
     """)
 
 # %% tags=["hide-input"]
@@ -1469,11 +1520,12 @@ run.claim(
 # that was not: FrozenLake, from Gymnasium
 # ([Towers et al., 2024](../book/bibliography.md#towers2024)).
 #
-# The agent walks on a grid of ice towards a goal. A step costs 0.1 on the ice, 1 in a hole and
-# nothing at the goal, and neither a hole nor the goal can be left. The first tile is uniform, and
-# $\gamma = 0.9$. We add uncertainty of a natural kind. With probability `slip` a move veers by a
-# right angle, always to the walker's left under one kernel and always to the right under the other.
-# The bias is the same on every tile, so the set is not rectangular, and Theorem 7 promises nothing.
+# The agent walks on a grid of ice with holes and a goal. A step costs 0.1 on the ice, 1 in a hole
+# and nothing at the goal, and neither a hole nor the goal can be left. The first tile is uniform,
+# and $\gamma = 0.9$. We add uncertainty of a natural kind. With probability `slip` a move veers by
+# a right angle, always to the walker's left under one kernel and always to the right under the
+# other. The bias is the same on every tile, so the set is not rectangular, and Theorem 7 promises
+# nothing.
 #
 # PSD and descent on the average get the same treatment. Each chooses among five step sizes on a
 # separate lake, whose slip is three quarters as large, and then runs from the same random starts.
@@ -1512,15 +1564,17 @@ crossings = dict(zip(runs, run.trials(cross_lake, cases), strict=True))
 lake_costs, hull_policies = {}, {}
 for name, lake in lakes.items():
     upper, hull_policies[name] = rectangular_optimum(lake.hull())
+    psd, average = (crossings[name, key]["costs"] for key in ["subgradient", "average_gradient"])
+    _, nominal = rectangular_optimum(frozen_lake(name, slip=0).hull())
     lake_costs[name] = {
         "lower bound on the optimum": lower_bound(lake),
-        "PSD, best start": crossings[name, "subgradient"]["costs"].min(),
-        "PSD, mean over starts": mean_interval(crossings[name, "subgradient"]["costs"]),
-        "descent on the average, best start": crossings[name, "average_gradient"]["costs"].min(),
-        "descent on the average, mean": mean_interval(crossings[name, "average_gradient"]["costs"]),
+        "PSD, best start": psd.min(),
+        "PSD, mean over starts": mean_interval(psd),
+        "descent on the average, best start": average.min(),
+        "descent on the average, mean": mean_interval(average),
         "policy for the hull": float(lake.cost(hull_policies[name])),
         "upper bound: the hull's value": upper,
-        "nominal policy": float(lake.cost(rectangular_optimum(frozen_lake(name, 0).hull())[1])),
+        "nominal policy": float(lake.cost(nominal)),
     }
 
 # %% tags=["remove-input"]
@@ -1538,8 +1592,11 @@ for name, column in lake_costs.items():
     say(f"""
         On the {name} lake, PSD chose the step size {psd["step size"]:g} and its rival chose
         {average["step size"]:g}. The starts of PSD end between {psd["costs"].min():.3f} and
-        {psd["costs"].max():.3f}. Paired by start, its cost minus that of descent on the average is
-        {paired_interval(psd["costs"], average["costs"]):.3f}, and its cost minus that of the hull's
+        {psd["costs"].max():.3f}, and {(psd["costs"] < psd["costs"].min() + 0.02).sum()} of the
+        {effort["count"]} are within 0.02 of the best. Paired by start, its cost minus that of
+        descent on the average is {paired_interval(psd["costs"], average["costs"]):.3f}. Taking the
+        best start of each method, the difference is
+        {psd["costs"].min() - average["costs"].min():.3f}. The cost of PSD minus that of the hull's
         policy is {mean_interval(psd["costs"] - column["policy for the hull"]):.3f}.
         """)
 
@@ -1577,9 +1634,14 @@ show_figure(
 )
 
 # %% [markdown]
-# The starts do not all end at the same cost. Is the worst of them trapped, or was it merely slow?
-# We give it as many steps again, at each of three step sizes. A slow run should catch up with the
-# best.
+# Do not expect the arrows to point to the goal. Staying on the ice for ever costs 1 in all, while a
+# hole costs 10, so avoiding holes matters far more than arriving. Walking into a wall is often the
+# safest way to wait.
+#
+# When the starts end at different costs, is the worst of them trapped, or was it merely slow? We
+# give it as many steps again, at each of three step sizes. A slow run should catch up with the
+# best, or at least get further with steps of 0.1 than with steps of 0.01. A trapped run should do
+# neither, though steps of 1 may throw it clear.
 
 
 # %%
@@ -1601,19 +1663,21 @@ columns = {
     name: [psd["costs"].max(), *resumed[name], psd["costs"].min()] for name, psd in psd_runs.items()
 }
 show_table(pd.DataFrame(columns, index=pd.Index(labels, name="run")))
-stuck = [
-    name for name, psd in psd_runs.items() if resumed[name][:2].min() > psd["costs"].min() + 0.02
-]
-for name in MAPS:
-    run.metric(f"lake {name}: worst start resumed with small steps", resumed[name][0], rtol=0.02)
-say(
-    "With the two smaller step sizes, the worst start stays more than 0.02 above the best on "
-    f"{' and on '.join(f'the {name} lake' for name in stuck)}. That is how a trap behaves, "
-    "although we have no certificate here. So poor endings are not confined to contrived "
-    "examples, and restarts are worth their cost."
-    if stuck
-    else "With small steps the worst start comes within 0.02 of the best, so it was only slow."
-)
+for name, (worst, short, longer, longest, best) in columns.items():
+    run.metric(f"lake {name}: worst start resumed with small steps", short, rtol=0.02)
+    if min(short, longer) <= best + 0.02:
+        reading = "comes within 0.02 of the best start, so there is no sign of a trap"
+    elif longer < short - 0.001:
+        reading = "gets further with the longer of them, so it may only have been slow"
+    else:
+        reading = (
+            f"stays {min(short, longer) - best:.2f} above the best start, and steps ten times as "
+            "long take it no further. That is how a trap behaves, although we have no certificate"
+        )
+    say(f"""
+        On the {name} lake, the worst start had reached {worst:.3f}. With the two smaller step sizes
+        it {reading}. With steps of 1, its lowest cost is {longest:.3f}.
+        """)
 
 # %% [markdown]
 # Even the best start comes with no guarantee. All that we know for sure is that the optimum lies
@@ -1633,8 +1697,8 @@ run.finish(rf"""
     {violations["A"] + violations["B"]} of {2 * tie_count:,} forced ties. On the 8x8 FrozenLake,
     where neither condition is assured, descent averages a cost of
     {big_lake["PSD, mean over starts"].estimate:.2f}, against {big_lake["policy for the hull"]:.2f}
-    for robust value iteration on the rectangular hull, but its worst start ends at
-    {psd_runs["8x8"]["costs"].max():.2f}.
+    for robust value iteration on the rectangular hull, and its starts end between
+    {psd_runs["8x8"]["costs"].min():.2f} and {psd_runs["8x8"]["costs"].max():.2f}.
     """)
 
 # %% [markdown]
@@ -1648,7 +1712,8 @@ run.finish(rf"""
 #   reveal nothing. Our second reduction reaches the paper's threshold only with scaled costs, or
 #   for $\gamma \le 1/2$.
 # - **The sets are finite.** The paper allows any compact set of models. We recovered (7) from its
-#   proof, and our proof of Theorem 7 treats both conditions at once.
+#   proof, and our proof of Theorem 7 treats both conditions at once. The reading of (B) for actions
+#   that are never taken is ours.
 # - **The experiments are ours.** The paper's main text has one numerical figure, the landscape, so
 #   there are no published rates or benchmark scores to compare with. The `paper` profile only
 #   raises our sizes and counts, and we have not run it.
@@ -1672,9 +1737,10 @@ run.finish(rf"""
 # ### What to remember
 #
 # A maximum of functions that have no bad local minima can have one, on a crease where they tie. In
-# a robust MDP this requires the tied models to disagree both about where the agent goes and about
-# what its actions cost. If they always agree on one of the two, descent is safe. And when you test
-# an inequality about a maximum, test it at the ties, because random points will never find them.
+# a robust MDP where every state can be the first, this requires the tied models to disagree both
+# about their kernels and about what the actions cost. If they always agree on one of the two,
+# descent is safe. And when you test an inequality about a maximum, test it at the ties, because
+# random points will almost never find them.
 #
 # ## Exercises
 
@@ -1731,10 +1797,9 @@ def lingering_reduction(formula: Formula, discount: float) -> RectangularProblem
 # %% tags=["self-check"]
 formula = Formula([[1, -2, 3], [-1, 2, 4], [2, -3, -4]], variables=4)
 policies = np.random.default_rng(0).dirichlet(np.full(3, 0.3), size=(20, 10))
+worst_failure = clause_failures(formula, policies).max(axis=-1)
 for discount in (0.3, 0.5):
-    expected = discount + discount**2 / (1 - discount) * clause_failures(formula, policies).max(
-        axis=-1
-    )
+    expected = discount + discount**2 / (1 - discount) * worst_failure
     assert_allclose(lingering_reduction(formula, discount).cost(policies), expected)
 
 # %% [markdown] tags=["exercise"]
@@ -1750,8 +1815,8 @@ for discount in (0.3, 0.5):
 #
 # By symmetry, the best average of the two gradients has equal weights. The trap is stationary when
 # that average has no negative slope, which by (3) means $\gamma^2 \rho(s_2) \ge 0.45\gamma$.
-# Equality is a cubic equation in $\gamma$, once we have divided by $\gamma$ and cleared the
-# fraction.
+# Dividing by $\gamma$ and clearing the fraction, the threshold is the real root of
+# $0.45\gamma^3 + 0.1\gamma^2 + 0.9\gamma - 0.45 = 0$.
 
 # %% tags=["solution"]
 roots = np.roots([0.45, 0.1, 0.9, -0.45])

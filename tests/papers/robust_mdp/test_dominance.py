@@ -50,6 +50,19 @@ def test_dominance_holds_where_rows_tie(seed):
     assert 0 < gap <= dominance_constant(tied) * stationarity(policy, gradients)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_rows_of_unused_actions_change_the_gradient_but_not_stationarity(seed):
+    rng = np.random.default_rng(seed)
+    hull = random_problem(rng, 3, 2, kernels=2).hull()
+    policy = np.eye(2)[rng.integers(2, size=3)]
+    gradients = hull.enumerated().worst_gradients(policy)
+    assert len(np.unique(gradients.round(9), axis=0)) == 2**3
+    row_by_row = stationarity(policy, [hull.subgradient(policy)[1]])
+    assert stationarity(policy, gradients) == pytest.approx(row_by_row, abs=1e-7)
+    gap = hull.cost(policy) - rectangular_optimum(hull)[0]
+    assert gap <= dominance_constant(hull) * row_by_row + 1e-9
+
+
 def test_two_kernels_can_be_made_to_tie():
     problem, policy = instance(0, kernels=2)
     assert len(problem.worst_gradients(policy)) == 1

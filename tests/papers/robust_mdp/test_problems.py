@@ -47,6 +47,13 @@ def test_one_state_gives_a_geometric_series(discount, expected):
     assert robust_cost([[1]], [[[[1]]]], [[[2]], [[3]]], [1], discount) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("discount", [0, 0.9, 1 - 1e-8])
+def test_rounding_in_float32_rows_does_not_compound(discount):
+    given = {name: np.float32(value) for name, value in arguments().items()}
+    given |= {"costs": np.ones((1, 4, 2), dtype=int).tolist(), "discount": discount}
+    assert robust_cost(**given) == pytest.approx(1 / (1 - discount), rel=1e-6)
+
+
 def test_arguments_are_left_alone():
     given = arguments()
     robust_cost(**given)

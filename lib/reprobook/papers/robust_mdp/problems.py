@@ -30,7 +30,8 @@ def robust_cost(
     """The expected discounted cost of a policy in the worst of the K × C models.
 
     The adversary picks one kernel and one cost, and keeps both for the whole episode. The total is
-    not multiplied by 1 − discount.
+    not multiplied by 1 − discount. A distribution may miss a sum of 1 by 1e-6, as in float32, and
+    is then rescaled.
 
     Args:
         policy: [S, A], the probability of each action in each state.
@@ -42,8 +43,13 @@ def robust_cost(
     Raises:
         InputError: for a NaN, a wrong shape, a row that is no distribution or a bad discount.
     """
-    problem = FiniteProblem(kernels, costs, initial, discount)
-    return float(problem.cost(distributions("policy", policy, problem.shape)))
+    given = Tables(kernels, costs, initial, discount)
+    policy = distributions("policy", policy, given.shape)
+    # A row's excess over 1 compounds at every step. Near a discount of 1 it would swamp the total.
+    policy, kernels, initial = (
+        rows / rows.sum(axis=-1, keepdims=True) for rows in (policy, given.kernels, given.initial)
+    )
+    return float(FiniteProblem(kernels, given.costs, initial, discount).cost(policy))
 
 
 def checked_discount(discount: float) -> float:
