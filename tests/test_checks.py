@@ -15,6 +15,7 @@ from reprobook.checks import distributions, finite_array, positive_number, whole
         (["a"], None, "x must be an array of real numbers"),
         ([[1], [1, 2]], None, "x must be an array of real numbers"),
         ([1j], None, "complex"),
+        (np.ma.masked_less([1, -1], 0), None, "masked"),
         (np.ones((2, 3, 4)), ("S", "A", "S"), r"shape \[S, A, S\], not \[2, 3, 4\]"),
         (np.ones(3), (4,), r"shape \[4\], not \[3\]"),
     ],

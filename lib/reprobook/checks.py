@@ -20,6 +20,8 @@ def finite_array(name: str, values: ArrayLike, shape: Shape | None = None) -> ND
     try:
         if np.iscomplexobj(values):
             raise TypeError("it is complex")
+        if np.ma.is_masked(values):
+            raise TypeError("some entries are masked")
         array = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of real numbers: {error}") from None

@@ -26,6 +26,14 @@ def test_a_solution_is_one_fold_and_each_exercise_its_own_box():
     ]
 
 
+def test_only_a_tagged_formula_of_several_lines_is_rewritten():
+    lines = r"\begin{aligned} a \\ b \end{aligned} \tag{2}"
+    plain = "$$\na \\tag{1}\n$$\n\nand\n\n"
+    assert sources(new_markdown_cell(f"{plain}$$\n{lines}\n$$")) == [
+        f"{plain}\\begin{{equation*}}\n{lines}\n\\end{{equation*}}"
+    ]
+
+
 def test_computed_prose_becomes_text_and_the_order_of_outputs_is_kept():
     prose = new_output("display_data", {"text/markdown": "[A](../book/bibliography.md#a1)"})
     printed = new_output("stream", text="1")

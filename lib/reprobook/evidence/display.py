@@ -62,9 +62,9 @@ def show_table(frame: DataFrame, digits: int = 3, markdown: bool = False) -> Non
             return "–"
         if isinstance(value, Interval):
             spec = _format_for(max(abs(value.low), abs(value.high)), digits)
-            return format(value, spec).replace(", ", ",\u00a0")
+            return _unbreakable(format(value, spec))
         if isinstance(value, Real) and not isinstance(value, Integral):
-            return format(float(value), _format_for(abs(float(value)), digits))
+            return _unbreakable(format(float(value), _format_for(abs(float(value)), digits)))
         return label(value)
 
     def label(value: object) -> str:
@@ -88,6 +88,11 @@ def show_source(*objects: Any) -> None:
     """Show the source of functions or classes, under the name of the first one's module."""
     source = "\n\n".join(textwrap.dedent(inspect.getsource(item)) for item in objects)
     show_markdown(f"````python\n# {objects[0].__module__}\n{source}````")
+
+
+def _unbreakable(numbers: str) -> str:
+    """A browser would wrap a line after a hyphen, or between the ends of an interval."""
+    return numbers.replace("-", "−").replace(", ", ",\u00a0")
 
 
 def _format_for(size: float, digits: int) -> str:

@@ -16,7 +16,9 @@ _WRAPPERS = {
     "proof": ('<div class="proof">', "</div>"),
     "note": ('<div class="remark">', "</div>"),
     "exercise": ('<div class="exercise">', "</div>"),
+    "self-check": ('<div class="self-check"><p>Check your answer:</p>', "</div>"),
 }
+_DISPLAY = re.compile(r"^\$\$\n(.*?)\n\$\$$", re.DOTALL | re.MULTILINE)
 _CITATION = re.compile(r"\]\(\.\./book/bibliography\.md#([\w-]+)\)")
 
 
@@ -43,7 +45,14 @@ def _opens_a_box(cell: NotebookNode) -> bool:
 
 
 def _prose(text: str) -> NotebookNode:
-    return new_markdown_cell(_CITATION.sub(r"](#cite-\1)", text))
+    return new_markdown_cell(_DISPLAY.sub(_display, _CITATION.sub(r"](#cite-\1)", text)))
+
+
+def _display(formula: re.Match[str]) -> str:
+    """Sphinx would put a formula of several lines in `split`, which forbids a tag."""
+    if "\\\\" in formula[1] and r"\tag" in formula[1]:
+        return f"\\begin{{equation*}}\n{formula[1]}\n\\end{{equation*}}"
+    return formula[0]
 
 
 def _split_outputs(cell: NotebookNode) -> list[NotebookNode]:
