@@ -319,7 +319,7 @@ handles = [plt.Line2D([], [], **style) for style in action_styles]
 figure.legend(handles, ["action $a_1$", "action $a_2$"], loc="outside lower center", ncols=2)
 show_figure(
     figure,
-    "The two kernels. Only a step from $s_+$ has a cost. Each kernel is the mirror image of the "
+    "**Figure 1.** The two kernels. Only a step from $s_+$ has a cost. Each kernel is the mirror image of the "
     "other.",
 )
 
@@ -470,7 +470,7 @@ axes.set(xlabel="probability $u$ of $a_1$ in every state", ylabel="robust cost $
 axes.legend(loc="upper right")
 show_figure(
     figure,
-    f"The robust cost along the diagonal. It climbs to {barrier:.3f} at "
+    f"**Figure 2.** The robust cost along the diagonal. It climbs to {barrier:.3f} at "
     f"$u = {float(summit):.3f}$, and does not return to the trap's level until $u = {way_out}$.",
 )
 
@@ -634,7 +634,7 @@ handles = [plt.Line2D([], [], **style) for style in outcomes.values()]
 figure.legend(handles=handles, loc="outside lower center", ncols=2)
 show_figure(
     figure,
-    r"Left: the robust cost on the face $z = 0$, with six paths of PSD ($\eta = 0.01$) that "
+    r"**Figure 3.** Left: the robust cost on the face $z = 0$, with six paths of PSD ($\eta = 0.01$) that "
     "begin at the dots. The kernels tie on the dotted line; $P_1$ is worse above it and $P_2$ "
     f"below. Right: the cost along the same paths, of which {escaped.sum()} reach the optimum.",
 )
@@ -683,7 +683,7 @@ seen.append(plt.Line2D([], [], linestyle="--", color="black", linewidth=1, label
 figure.legend(handles=seen, loc="outside lower center", ncols=4)
 show_figure(
     figure,
-    "The fate of PSD from each start on the face $z = 0$. The certified box is not the basin of "
+    "**Figure 4.** The fate of PSD from each start on the face $z = 0$. The certified box is not the basin of "
     "attraction: many starts inside it run downhill to the optimum.",
 )
 
@@ -800,7 +800,7 @@ handles = [plt.Line2D([], [], **style) for style in value_styles.values()]
 axes.legend(handles, ['answers "true"', 'answers "false"'], loc="lower right")
 show_figure(
     figure,
-    "The kernel $P_j$ for one clause. The states good and bad are never left. Each variable has "
+    "**Figure 5.** The kernel $P_j$ for one clause. The states good and bad are never left. Each variable has "
     "one state, which all the clauses share.",
 )
 
@@ -962,7 +962,7 @@ for axes, (column, title) in zip(panels, titles.items(), strict=True):
 figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
 show_figure(
     figure,
-    f"The least robust cost for {len(examined)} formulas, of which {satisfiable.sum()} are "
+    f"**Figure 6.** The least robust cost for {len(examined)} formulas, of which {satisfiable.sum()} are "
     "satisfiable. Formulas with the same number of clauses and the same cost share a marker.",
 )
 
@@ -1077,7 +1077,7 @@ axes.minorticks_off()
 figure.legend(loc="outside right center")
 show_figure(
     figure,
-    f"Success on {sat_count} planted formulas of each size within {sat_steps:,} steps or "
+    f"**Figure 7.** Success on {sat_count} planted formulas of each size within {sat_steps:,} steps or "
     "guesses, with 95% Wilson intervals.",
 )
 
@@ -1296,7 +1296,7 @@ panels[2].annotate(
 )
 show_figure(
     figure,
-    f"The two sides of (8) at {tie_count:,} forced ties of each kind, leaving out policies "
+    f"**Figure 8.** The two sides of (8) at {tie_count:,} forced ties of each kind, leaving out policies "
     "within 0.001 of optimal. Violations are circled, and the counterexample's trap is added on "
     "the right. The horizontal axis is linear near 0 and logarithmic beyond 0.01.",
 )
@@ -1448,7 +1448,7 @@ for axes, (kind, gap) in zip(panels, best_gaps.items(), strict=True):
 panels[0].set(ylabel="gap of the best iterate")
 show_figure(
     figure,
-    f"Convergence on {instances} problems of each kind (thin lines) and their mean (thick). The "
+    f"**Figure 9.** Convergence on {instances} problems of each kind (thin lines) and their mean (thick). The "
     "dashed line has the slope $-1/4$ of (19). Gaps below $10^{-6}$ are drawn at that level. "
     "On the right, the gap is measured from the best value found.",
 )
@@ -1628,7 +1628,7 @@ handles = [Patch(color=fill, label=label) for label, fill in tile_fills.items()]
 figure.legend(handles=handles, loc="outside lower center", ncols=3)
 show_figure(
     figure,
-    "Two policies on the 8x8 lake. An arrow shows an intended move, and its length is the "
+    "**Figure 10.** Two policies on the 8x8 lake. An arrow shows an intended move, and its length is the "
     "move's probability. The hull's policy guards against ice that may veer a different way on "
     "every tile.",
 )

@@ -192,7 +192,7 @@ show_figure(
 # For fixed $t$ we have $\log(n/t) \sim \log n$, so
 # $e^{-F_n} \sim c\, \Gamma(\lambda + 1)\, n^{-\lambda} (\log n)^{m - 1}$. Take logarithms. The hard
 # part is to show that noise changes only the last term of (4); for that, see
-# [Watanabe (2009)](../book/bibliography.md#watanabe2009).
+# [Watanabe (2009)](../book/bibliography.md#watanabe2009). $\square$
 
 # %% [markdown]
 # Three consequences will serve us throughout.
@@ -355,6 +355,7 @@ show_figure(
 #
 # For the box, $p_u = 1/(2(1 - u_0))$, and $p_\delta(q_2/u)$ is $\frac12$ if $|u| \ge |q_2|$ and
 # zero otherwise. So (7) is $p_u$ times the integral of $du/u$ from $\max(u_0, |q_2|)$ to $1$.
+# $\square$
 
 # %% [markdown]
 # The Gaussian prior and the reaching box therefore put a logarithmic spike on the straight lines,
@@ -459,7 +460,7 @@ run.claim(
 # $$
 #
 # With $S$ the set of all quadratics, the two sides are the two evidences. Dividing (10) by that
-# common value gives the two posterior probabilities of $S$.
+# common value gives the two posterior probabilities of $S$. $\square$
 
 # %% [markdown] tags=["statement"]
 # **Proposition 3 (the threshold on linear truth).** Let the truth be a straight line, and let the
@@ -474,7 +475,7 @@ run.claim(
 # For the third, $V(\varepsilon)$ is the integral of $p(q_2)$ over $|q_2| < \sqrt\varepsilon$. It is
 # of order $\sqrt\varepsilon \log(1/\varepsilon)$ if $p$ has a logarithmic spike, and of order
 # $\sqrt\varepsilon$ if $p$ is bounded and positive at zero. These are the pairs $(\frac12, 2)$ and
-# $(\frac12, 1)$.
+# $(\frac12, 1)$. $\square$
 
 # %% [markdown]
 # The Gaussian prior is not compact, but the proof looked only near zero, so its tails do no harm.
@@ -946,7 +947,7 @@ run.claim(
 # So the evidence reads the prior density within a standard error or so of the estimate. On linear
 # truth $z$ is of order one, and that neighbourhood shrinks to zero. For the rival, the expectation
 # tends to $p_0$. For the spike it is $\kappa\, (\frac12 \log A - \mathbb{E} \log|z + \xi|)$ plus a
-# constant. Divide, and use $\log A = \log n + O(1)$.
+# constant. Divide, and use $\log A = \log n + O(1)$. $\square$
 
 # %% [markdown]
 # By Proposition 1, $\kappa$ is $1/\pi$ for the Gaussian prior, $\frac12$ for the reaching box and
@@ -1560,9 +1561,16 @@ of the Bayes factor, too little for us to confirm the claim there.""")
 #   rival, and a Bayes factor against it would grow like a power of $n$, for a different reason.
 # - **The noise level is taken as known**, and on the real data it was estimated from the same rows.
 #
-# The lasting lesson is that a parameterisation is a prior. A model that can switch a feature off in
-# two independent ways believes more strongly that the feature is off, and the multiplicity records
-# by how much. For the use of $(\lambda, m)$ in model selection when the truth is unknown, see
+# ### What to remember
+#
+# - The price of learning is $\lambda \log n - (m - 1) \log\log n$, and the pair $(\lambda, m)$ says
+#   how fast the prior mass of the good weights shrinks.
+# - A parameterisation is a prior. A model that can switch a feature off in two independent ways
+#   believes more strongly that the feature is off, and the multiplicity records by how much.
+# - The multiplicity is a very small effect. At ordinary sample sizes the scale of the prior matters
+#   more.
+#
+# For the use of $(\lambda, m)$ in model selection when the truth is unknown, see
 # [Drton and Plummer (2017)](../book/bibliography.md#drton2017).
 #
 # ## Exercises
