@@ -94,7 +94,6 @@ from reprobook.papers.root_cause.search import (
 from reprobook.papers.root_cause.synthetic import Benchmark, polynomial_benchmark, random_graph
 from reprobook.papers.root_cause.wrong_graphs import DAMAGES, damage_graph, learn_graph
 
-# %%
 knobs = {"runs": runs, "table": table, "graph": graph, "decimal": decimal, "findings": findings}
 run = Run("root_cause", profile=profile, seed=seed, device=device, **knobs)
 runs = whole_number("runs", runs or run.pick(smoke=2, book=20, paper=100), minimum=2)
@@ -153,8 +152,9 @@ for ax, kind, spoilt in zip(axes, TYPES, (["Y^*", "Z^*", "Y", "Z"], ["Y"]), stri
     ax.axis("off")
 show_figure(
     figure,
-    """The outlier cuts the dotted arrow, and the filled nodes are affected. Only the lower layer
-    reaches the table. No arrow leaves a recorded value, so a measurement error stays in its cell.""",
+    """**Figure 1.** The outlier cuts the dotted arrow, and the filled nodes are affected. Only the
+    lower layer reaches the table. No arrow leaves a recorded value, so a measurement error stays in
+    its cell.""",
 )
 
 # %% [markdown]
@@ -193,9 +193,9 @@ for j, ax in enumerate(axes):
 figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3)
 show_figure(
     figure,
-    """Left: against its parent, $Y$ looks equally wrong under both types. Right: the child tells
-    them apart. After a mechanistic anomaly $Z$ follows the recorded $Y$ along the usual line, and
-    after a measurement error it does not.""",
+    """**Figure 2.** Left: against its parent, $Y$ looks equally wrong under both types. Right: the
+    child tells them apart. After a mechanistic anomaly $Z$ follows the recorded $Y$ along the usual
+    line, and after a measurement error it does not.""",
 )
 
 # %% [markdown]
@@ -208,7 +208,8 @@ show_figure(
 #
 # An *explanation* of a row $x$ flags a set $G$ of nodes as mechanistic and a disjoint set $M$ as
 # misrecorded. Its *cost* is minus the logarithm of the density that it gives to the row, measured
-# in nats. A cheap explanation is one under which the row is unsurprising.
+# in *nats* because the logarithm is natural. A cheap explanation is one under which the row is
+# unsurprising.
 #
 # There are two ingredients. A normal cell pays for its residual. A flagged cell pays for an
 # outlier, about which we assume as little as possible: $u_j$ is uniform on an interval of width
@@ -269,12 +270,14 @@ def chain_costs(x: float, y: float, z: float) -> np.ndarray:
 
 
 def chain_model(b: float = 1.2, draws: int = 100) -> Model:
+    """The same chain for the library, which estimates (3) from `draws` draws."""
     slopes = {("X", "Y"): 0.8, ("Y", "Z"): b}
     return linear_gaussian_model(CHAIN, slopes, [1, 0.5, 0.5], outlier_width=10, draws=draws)
 
 
 two_rows, no_flags = np.array([[0, 4, 0], [0, 4, 4.8]]), np.zeros((2, 3))
 by_hand = np.array([chain_costs(*row) for row in two_rows])
+# The axes of `alternative_costs` are the row, the node and the flag to try there. Y is node 1.
 by_library = alternative_costs(chain_model(), two_rows, no_flags)[:, 1]
 
 # %% tags=["remove-input"]
@@ -306,9 +309,9 @@ right.set(xlabel="draws $S$", ylabel="error of the measurement cost (nats)")
 right.legend(loc="lower left")
 show_figure(
     figure,
-    """Left: the value of the child decides which flag is cheaper. Right: the Monte Carlo error
-    (shown down to $10^{-8}$) vanishes quickly when the measurement explanation is right, and
-    slowly when it is wrong.""",
+    """**Figure 3.** Left: the value of the child decides which flag is cheaper. Right: the Monte
+    Carlo error (shown down to $10^{-8}$) vanishes quickly when the measurement explanation is
+    right, and slowly when it is wrong.""",
 )
 
 # %% [markdown]
@@ -330,12 +333,16 @@ assert closed_form_error < 1e-4 and joint_error < 1e-9
 run.metric("cost of (0, 4, 0), Y misrecorded", by_library[0, MEASUREMENT])
 run.metric("cost of (0, 4, 4.8), Y mechanistic", by_library[1, MECHANISTIC])
 
+# %% tags=["remove-input"]
+say(f"""The largest errors are {closed_form_error:.0e} nats in the first check and
+    {joint_error:.0e} nats in the second.""")
+
 # %% [markdown]
 # ## When can the types be told apart?
 #
 # The child gave the type away in our example. The next result says that nothing else can. Write
-# $p(x_k \mid x_{\mathrm{pa}(k)})$ for the normal density of node $k$ given its parents, and
-# $x_{-j}$ for the row without its cell $j$.
+# $p(x_k \mid x_{\mathrm{pa}(k)})$ for the density of node $k$ given its parents in a normal row,
+# and $x_{-j}$ for the row without its cell $j$.
 
 # %% [markdown] tags=["statement"]
 # **Proposition 2 (identifiability).** Let a row have one anomaly, at node $j$, and let both types
@@ -345,13 +352,14 @@ run.metric("cost of (0, 4, 4.8), Y mechanistic", by_library[1, MECHANISTIC])
 # children has no identifiable type.
 
 # %% [markdown] tags=["proof"]
-# *Proof.* A mechanistic anomaly replaces the factor of node $j$. A measurement error leaves the
-# other cells with their normal marginal density, and adds an independent outlier. The two
+# *Proof.* Let $h(x) = \prod_{k \ne j} p(x_k \mid x_{\mathrm{pa}(k)})$ collect the factors of all the
+# other nodes, and let $h(t, x_{-j})$ be its value with $t$ in place of $x_j$. A mechanistic anomaly
+# replaces the factor of node $j$ by $u_j$. A measurement error leaves the other cells as they are
+# in a normal row, with the true value $t$ integrated out, and adds an independent outlier. The two
 # densities of the row are therefore
 #
 # $$
-# u_j(x_j)\, h(x) \qquad \text{and} \qquad u_j(x_j) \int p(t \mid x_{\mathrm{pa}(j)})\, h(t, x_{-j})\, dt,
-# \qquad \text{where } h(x) = \prod_{k \ne j} p(x_k \mid x_{\mathrm{pa}(k)}). \tag{5}
+# u_j(x_j)\, h(x) \qquad \text{and} \qquad u_j(x_j) \int p(t \mid x_{\mathrm{pa}(j)})\, h(t, x_{-j})\, dt. \tag{5}
 # $$
 #
 # If no child depends on $x_j$, then neither does $h$. It leaves the integral, what remains
@@ -402,6 +410,10 @@ tie_error = max(np.ptp(childless), np.ptp(deaf_child))
 assert evidence_error < 0.01 and tie_error < 1e-9
 run.metric("evidence from one child", evidence)
 
+# %% tags=["remove-input"]
+say(rf"""For $\rho = 1.2$ and $\delta = 2$, the child is worth {evidence:.3f} nats on average, which
+    is within {evidence_error:.0e} of (6). Both ties hold to rounding error.""")
+
 # %% [markdown]
 # ## The method
 #
@@ -413,7 +425,8 @@ run.metric("evidence from one child", evidence)
 # Each $f_j$ is a sum of smooth curves, one for each parent. We fit it by *median* regression,
 # which minimises absolute residuals, so that an outlier in $x_j$ pulls no harder than any other
 # point. An outlier in a *parent* can still act as a lever on the end of a curve, so we also give
-# little weight to rows whose parents are far out, and continue the curves there as straight lines.
+# little weight to rows whose parents are far out (we call this the *limit on leverage*), and
+# continue the curves there as straight lines.
 #
 # The density $p_j$ is a Gaussian kernel estimate from the residuals. The 1% that lie farthest out
 # are dropped first; otherwise every outlier would get a kernel of its own and look normal. As in
@@ -450,7 +463,8 @@ show_source(simulate_hidden)
 # row's cost. In each round, every row takes the flag whose gain exceeds its price by most, and
 # then the prices are updated. One safeguard is needed. A measurement flag changes the terms of a
 # node and all its children at once, so it can win by explaining several cells badly. It is
-# accepted only if it beats mechanistic flags on those same cells.
+# accepted only if it saves at least as much as mechanistic flags on those same cells would save
+# together.
 
 # %% [markdown] tags=["statement"]
 # **Proposition 4 (the search).** Every round lowers (7), and the search stops after at most $nd$
@@ -512,7 +526,8 @@ say(f"""Of the 8 planted anomalies, {typed_right} are flagged with the right typ
 
 # %%
 rng = np.random.default_rng([seed, 1])
-hard = polynomial_benchmark(random_graph(5, 0.5, rng), 600, rng, shift=5, causes_per_row=2)
+five_nodes = random_graph(5, 0.5, rng)
+hard = polynomial_benchmark(five_nodes, 3000, rng, shift=5, share=0.02, causes_per_row=2)
 model, anomalous = fit_model(hard.values, hard.graph), hard.causes.any(axis=1)
 greedy = greedy_search(model, hard.values)
 best = exhaustive_search(model, hard.values[anomalous], flag_prices(greedy), most_causes=5)
@@ -526,29 +541,31 @@ assert table_cost(model, hard.values, greedy) < table_cost(model, hard.values, 0
 run.metric("greedy agrees with exhaustive search", agreement, atol=0.035)
 run.metric("cost of the example's flagged cells", found["score"].nlargest(8).sum(), rtol=1e-3)
 say(f"""At the final prices, greedy search has found the cheapest explanation in {agreement:.0%} of
-    the {anomalous.sum()} anomalous rows.""")
+    the {anomalous.sum()} anomalous rows. In {((best != NORMAL).sum(axis=1) > 1).sum()} of them, the
+    cheapest explanation has more than one flag.""")
 
 # %% [markdown]
 # ## Experiments
 #
 # ### What we measure
 #
-# Every method sees only the contaminated table and the graph. We judge it by four numbers.
+# CALI sees only the contaminated table and the graph. We judge it by four numbers.
 #
 # - **Recall.** In an anomalous row with $k$ true causes, the share of them among the $k$ highest
 #   scores. It asks where the anomaly began, given that we know the row is anomalous.
 # - **Type accuracy.** The share of true causes, at nodes with children, that get the right type. We
-#   count *all* of them, flagged or not, because the flagged ones are the easy ones. An answer of
-#   "uncertain" earns one half. The types are equally common, so guessing scores 0.5.
+#   count *all* of them, flagged or not, because the flagged ones are the easy ones. The types are
+#   equally common, so guessing scores 0.5. So does the answer "uncertain", which a wrong graph can
+#   produce by hiding a node's children.
 # - **Cell F1.** The harmonic mean of the precision and the recall of the flags over the whole
 #   table. Here nobody says which rows are anomalous.
 # - **False alarms.** The share of clean rows that get a flag.
 #
 # Brackets, bars and bands are 95% $t$ intervals over tables. Rivals see the same tables, so
-# differences are paired.
+# differences are paired. The folded cells turn the method's flags into these numbers.
 
 
-# %%
+# %% tags=["hide-input"]
 def outcomes(data: Benchmark, model: Model, flags: np.ndarray) -> pd.DataFrame:
     """One line for each true cause: what it was, and what the method made of it."""
     rows = np.flatnonzero(data.causes.any(axis=1))
@@ -623,10 +640,8 @@ def best_accuracy(b: float) -> float:
     return trapezoid(np.maximum(*densities), z) / 2
 
 
-strengths, chains = (
-    [0, 0.1, 0.2, 0.4, 0.8, 1.6],
-    run.pick(smoke=runs, book=5 * runs, paper=5 * runs),
-)
+strengths = [0, 0.1, 0.2, 0.4, 0.8, 1.6]
+chains = run.pick(smoke=runs, book=5 * runs, paper=5 * runs)
 cases = [
     {"seed": seed, "repeat": r, "strength": s, "n": 2000} for s in strengths for r in range(chains)
 ]
@@ -642,7 +657,8 @@ ax.set(xlabel=r"strength $\rho$ of the edge $Y \to Z$", ylabel="type accuracy")
 ax.set_ylim(0.4, 1.03)
 ax.legend(loc="center right")
 show_figure(
-    figure, "The type is a coin toss when the child ignores $Y$, and clear when it listens."
+    figure,
+    "**Figure 4.** The type is a coin toss when the child ignores $Y$, and clear when it listens.",
 )
 
 # %% tags=["hide-input"]
@@ -661,7 +677,8 @@ run.claim(
         above(strongest, 0.9),
     ),
     evidence=f"""Type accuracy is {weakest:.2f} at edge strength 0 and {strongest:.2f} at
-        {strengths[-1]}. Costs match their closed forms to {closed_form_error:.0e} nats.""",
+        {strengths[-1]}. Costs match their closed forms to {closed_form_error:.0e} nats, apart from
+        one wrong explanation that the draws cannot reach (Figure 3).""",
     scope=f"""A linear Gaussian chain, {chains} tables for each strength. The condition is our
         Proposition 2; we have not seen the paper's theorem.""",
 )
@@ -685,8 +702,8 @@ run.claim(
 # We add its mirror image, *children's residuals*, which says measurement when some child has a rare
 # residual, and the *majority class*.
 #
-# The rivals expect clean training data. As in the official code, an outlier detector first removes
-# suspect rows for them, and it is told the true share of anomalies, which CALI is not. We fixed all
+# The rivals expect clean training data. As in the official comparison of scores, an outlier detector
+# first removes suspect rows. It is told the true share of anomalies, which CALI is not. We fixed all
 # settings on other seeds, choosing among a few variants each of CALI's regression, the residual
 # cost and the autoencoder.
 
@@ -728,18 +745,21 @@ def rival_results(data: Benchmark, model: Model, seed: int) -> dict[str, float]:
 #
 # **The light tunnel** of [Gamella, Peters and Bühlmann (2025)](../book/bibliography.md#gamella2025)
 # is a physical device whose causal graph is known (data under CC BY 4.0). A red, green and blue
-# source shines through two polarisers onto three pairs of light sensors. We call a row normal when
-# all three colours are dim. In a shifted row, either one colour is bright or the exposure time of
-# one sensor was changed. The colours were set at random, so selecting rows by colour is as good as
-# intervening on it. Only the colours have children, and hence a type.
+# source shines on three pairs of light sensors, the last of them behind two polarisers. We call a
+# row normal when all three colours are dim. In a shifted row, either one colour is bright or the
+# exposure time of one sensor was changed. The colours were set at random, so selecting rows by
+# colour is as good as intervening on it. Of these targets only the colours have children, and hence
+# a type.
 #
 # **The protein data** of [Sachs et al. (2005)](../book/bibliography.md#sachs2005) hold the levels of
 # 11 signalling molecules in single cells (on a log scale, as formatted by the CMU Tetrad group,
-# CC0). The normal rows are the cells under general stimulation. Seven treatments each aim at one
-# molecule, and the graph is the biologists' consensus.
+# CC0). Each biological cell gives one row, and the normal rows come from general stimulation alone.
+# Seven treatments each aim at one molecule, and the graph is the biologists' consensus.
 #
 # In both real data sets a mechanistic anomaly is a real shifted row. A measurement error is
-# *injected*: we copy the target cell of another shifted row into a normal row.
+# *injected*: we copy the target cell of another shifted row into a normal row. All tables of one
+# data set share nearly the same normal rows, so their intervals show the luck of drawing the
+# anomalies, and not that of repeating the experiment.
 
 # %%
 n, d, edge_probability = run.pick(smoke=(300, 7, 0.6), book=(2000, 15, 0.3), paper=(2000, 15, 0.3))
@@ -782,7 +802,7 @@ say(f"""A synthetic table has {n} rows and {d} columns. {" ".join(sizes)} We dra
 # cell for later.
 
 
-# %%
+# %% tags=["hide-input"]
 def repairs(data: Benchmark, model: Model, flags: np.ndarray) -> pd.DataFrame:
     """The cells that were misrecorded or were flagged so, in standard deviations of the column."""
     wrong = (data.causes == MEASUREMENT) & data.graph.has_children
@@ -795,6 +815,7 @@ def repairs(data: Benchmark, model: Model, flags: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(lines | {"wrong": wrong[cells], "changed": flags[cells] == MEASUREMENT})
 
 
+# %%
 def contest(source: str, seed: int, repeat: int, **options: float) -> dict:
     data, conditions = make_table(source, seed, repeat, **options)
     model = fit_model(data.values, data.graph, seed=repeat)
@@ -846,7 +867,10 @@ axes[0].set_ylim(0, 1)
 axes[1].set_ylim(0.4, 1)
 axes[0].legend(loc="lower right")
 axes[1].legend(loc="upper left")
-show_figure(figure, "Finding the cause (left) and telling its type (right) on synthetic graphs.")
+show_figure(
+    figure,
+    "**Figure 5.** Finding the cause (left) and telling its type (right) on synthetic graphs.",
+)
 
 # %% tags=["remove-input"]
 record("shift", by_shift[["recall", "type accuracy"]])
@@ -934,9 +958,9 @@ for (upper, lower), (name, (pools, _, _)) in zip(axes.T, real.items(), strict=Tr
 figure.legend(*upper.get_legend_handles_labels(), loc="outside upper center", ncols=2)
 show_figure(
     figure,
-    """CALI by condition. The number after each target is how far its median moves, in standard
-    deviations of the normal rows. In the lower panels each row sums to 1, and "childless" pools
-    both types at targets without children.""",
+    """**Figure 6.** CALI by condition. The number after each target is how far its median moves, in
+    standard deviations of the normal rows. In the lower panels each row sums to 1, and "childless"
+    pools both types at targets without children.""",
 )
 
 # %% tags=["remove-input"]
@@ -975,11 +999,15 @@ run.claim(
     paper="""We have not seen its main tables. A small table in the official repository gives recall
         0.90 to 0.94 (5 nodes, shift 6, three runs).""",
     scope=f"""{runs} tables for each benchmark; synthetic shift 3. The real tables are drawn from one
-        pool of rows each. The SHAP, DiCE and M2OE rivals of the official code were not run.""",
+        pool of rows each. The result on the Sachs data depends on the target that we assign to one
+        treatment (see "A second look at the protein data"). The SHAP, DiCE and M2OE rivals of the
+        official code were not run.""",
 )
 
 # %% [markdown]
 # ### Which type was it?
+#
+# Here every method is pointed to the true cause, and has only to name its type.
 
 # %% tags=["hide-input"]
 record("type", league("type accuracy", TYPE_RIVALS))
@@ -1011,10 +1039,80 @@ run.claim(
         {type_verdicts.count("not-reproduced")} lost. Accuracy, and its margin over the best rival:
         {type_words}.""",
     paper="""A small table in the official repository gives 0.62 to 0.92 on detected causes, and 0.54
-        to 0.65 as total accuracy (5 nodes, shift 6, three runs).""",
+        to 0.65 on all causes (5 nodes, shift 6, three runs). Both count childless nodes too.""",
     scope=f"""All true causes at nodes with children, in {runs} tables for each benchmark. Measurement
-        errors are injected, in the real data too.""",
+        errors are injected, in the real data too. The margin on the Sachs data depends on how they
+        are prepared and scored (see "A second look at the protein data").""",
 )
+
+# %% [markdown]
+# ### A second look at the protein data
+#
+# Before we blame a method for a loss, we should ask whether our own choices caused it. We prepared
+# the Sachs data differently from the official script. We take logarithms, and we count PIP2 as the
+# target of the treatment `psitect`, which inhibits the making of that lipid, where the script
+# counts P38. The script also scores the type only on the causes that CALI flagged.
+#
+# The table undoes these choices, and gives CALI's paired margin over Score Ordering in recall and
+# over *children's values* in type accuracy. We added it after seeing the verdicts, so it explains
+# them and does not enter them.
+
+# %% tags=["hide-input"]
+preparations = {"ours": sachs}
+if profile != "smoke":
+    preparations |= {
+        "no logarithm": experiments.sachs_experiments(files["sachs"], logarithm=False),
+        "target P38": experiments.sachs_experiments(files["sachs"], psitect="p38"),
+        "both": experiments.sachs_experiments(files["sachs"], logarithm=False, psitect="p38"),
+    }
+
+
+def second_look(preparation: str, seed: int, repeat: int) -> dict:
+    rng = np.random.default_rng([seed, 4, repeat])  # the same rows as in `make_table`
+    data, _ = experiments.contaminate(preparations[preparation], *real[SACHS][1:], rng)
+    model = fit_model(data.values, data.graph, seed=repeat)
+    lines = outcomes(data, model, greedy_search(model, data.values))
+    rows = data.causes.any(axis=1)
+    normal = baselines.drop_suspects(data.values, share=rows.mean())
+    ordering = top_k_recall(baselines.tail_scores(normal, data.values[rows]), data.causes[rows])
+    guesses = baselines.types_from_marginals(normal, data.values, data.graph)
+    lead = lines["type accuracy"] - (guesses[lines["row"], lines["node"]] == lines["cause"])
+    on_flagged = lead[lines["flag"] != NORMAL].dropna()
+    return {
+        "preparation": preparation,
+        "recall": lines["recall"].mean() - ordering.mean(),
+        "type, all causes": lead.mean(),
+        "type, flagged causes": on_flagged.mean() if len(on_flagged) else 0.0,
+    }
+
+
+cases = [{"preparation": p, "seed": seed, "repeat": r} for p in preparations for r in range(runs)]
+leads = pd.DataFrame(run.trials(second_look, cases))
+leads = intervals(leads, "preparation", list(leads.columns[1:]))
+record("second look", leads[["recall", "type, all causes"]])
+show_table(rounded(leads), digits=3)
+
+# %% tags=["remove-input"]
+STANDING = {"reproduced": "ahead", "not-reproduced": "behind", "inconclusive": "level"}
+standings = leads.map(lambda margin: STANDING[above(margin, 0)])
+
+
+def standing(preparation: str) -> str:
+    place, every, flagged = standings.loc[preparation]
+    return f"""{place} in recall, {every} in typing all causes and {flagged} in typing the flagged
+        ones"""
+
+
+if "both" in preparations:
+    say(f"""Call CALI level with its rival when the interval contains 0. With our preparation it is
+        {standing("ours")}. With both of the official choices it is {standing("both")}.""")
+
+# %% [markdown]
+# On the real data, the loss that decides C3 hangs on the label of one treatment. With the official
+# label it becomes a draw, though not a win, so that verdict is weak evidence against the paper. The
+# loss that decides C4 is narrow, and becomes a draw without the logarithm. But the official way of
+# scoring does not rescue the method: on the causes that it flags, the simple rule names the type
+# better in every preparation.
 
 # %% [markdown]
 # ### Does the repair help?
@@ -1042,8 +1140,8 @@ axes[0].set_ylabel("value in the table")
 figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3)
 show_figure(
     figure,
-    """The first 150 measurement errors that were flagged as such, before and after repair. Values
-    are in standard deviations from the mean of the column's clean rows.""",
+    """**Figure 7.** Measurement errors that were flagged as such, up to 150 in each panel, before
+    and after repair. Values are in standard deviations from the mean of the column's clean rows.""",
 )
 
 # %% tags=["hide-input"]
@@ -1117,9 +1215,9 @@ for source, effects in ablated.items():
         a false alarm rises by {effects.loc["*flags are free*", "false alarms"]:.2f}.""")
 
 # %% [markdown]
-# The price on flags is the part that the method cannot do without. The others matter little on these
-# benchmarks, where each column has few outliers and none is absurdly large. Even one draw, which
-# simply puts the prediction in place of the misrecorded value, comes close to a hundred.
+# Without the price, the ranking within a row survives but the flags are useless. The other parts
+# matter little on these two benchmarks. Even one draw, which simply puts the prediction in place of
+# the misrecorded value, comes close to a hundred.
 #
 # ### When the assumptions are wrong
 #
@@ -1131,6 +1229,10 @@ for source, effects in ablated.items():
 # then act as unseen common causes. We let the noise grow with the signal. We make the anomalies
 # *soft*, by adding the shift to the cell's own value, so that it still depends on its parents. And
 # we give each anomalous row three causes.
+#
+# Our uneven noise is harsher than that of the official generator. There, a cell that has been moved
+# by an anomaly upstream gets noise of the ordinary size; in ours, its noise grows with the move. We
+# added the milder version after the rule was fixed, so we report it without judging it.
 
 # %%
 VIOLATIONS = {
@@ -1138,6 +1240,7 @@ VIOLATIONS = {
     "uneven noise": {"uneven_noise": True},
     "soft anomalies": {"soft": True},
     "three causes a row": {"causes_per_row": 3},
+    "milder uneven noise": {"uneven_noise": True, "calm_descendants": True},
 }
 
 
@@ -1177,8 +1280,8 @@ for ax, metric, blind in zip(axes, METRICS[:2], ("z-score", "majority class"), s
 figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=4)
 show_figure(
     figure,
-    """CALI on synthetic tables with a damaged graph. The dotted line is the z-score on the left and
-    the majority class on the right.""",
+    """**Figure 8.** CALI on synthetic tables with a damaged graph. The dotted line is the z-score on
+    the left and the majority class on the right.""",
 )
 
 # %% tags=["hide-input"]
@@ -1198,9 +1301,12 @@ show_table(rounded(losses), digits=3)
 # are more fragile than the ranking.
 
 # %% tags=["hide-input"]
-judged = losses[["recall", "type accuracy"]].stack()
+judged = losses.drop("milder uneven noise")[["recall", "type accuracy"]].stack()
 worst = min(judged.index, key=lambda key: judged[key].estimate)
 robust = [above(change, -0.1) for change in judged]
+doubtful = [
+    f"{metric} with {flaw}" for flaw, metric in judged.index[np.not_equal(robust, "reproduced")]
+]
 run.claim(
     "C5",
     statement="The method is robust to errors in the graph and to violations of its model.",
@@ -1209,16 +1315,18 @@ run.claim(
         -0.10.""",
     verdict=all_of(*robust),
     evidence=f"""{robust.count("reproduced")} of {len(robust)} intervals lie above the bound and
-        {robust.count("not-reproduced")} below it. The largest loss is in {worst[1]} with
-        {worst[0]}: {judged[worst]:+.3f}.""",
-    scope=f"{runs} synthetic tables at shift 3. The bound of 0.10 is our reading of robust.",
+        {robust.count("not-reproduced")} below it. Not clear of it: {listed(doubtful)}. The largest
+        loss is in {worst[1]} with {worst[0]}: {judged[worst]:+.3f}.""",
+    scope=f"""{runs} synthetic tables at shift 3. The bound of 0.10 is our reading of robust. With
+        the milder uneven noise of the official generator, recall changes by
+        {losses.loc["milder uneven noise", "recall"]:+.3f}.""",
 )
 
 # %% [markdown]
 # ### How long does it take?
 #
 # The official repository reports times for tables of 1,000 rows and 5 columns at shift 6, so we
-# time that setting. We then let the table grow. If the time is proportional to $n^\gamma$, then
+# time that size. We then let the table grow. If the time is proportional to $n^\gamma$, then
 # $\gamma$ is the slope of its logarithm against $\log n$. We time the whole of `find_root_causes`,
 # which fits, searches, scores every cell and repairs.
 
@@ -1254,7 +1362,8 @@ run.claim(
     verdict=all_of(below(speed.loc[1000, "CPU seconds"], 3.5), below(exponent, 1.2)),
     evidence=f"""{speed.loc[1000, "CPU seconds"]:.3f} CPU seconds, at recall
         {speed.loc[1000, "recall"]:.2f}. The exponent is {exponent:.2f}.""",
-    paper="3.5 to 5.2 seconds in the official repository's table, on the authors' machine.",
+    paper="""3.5 to 5.2 seconds with R's `qgam`, in the official repository's table of recall, on
+        the authors' machine.""",
     scope=f"Our implementation, on {runs} tables of each size up to {lengths[-1]:,} rows.",
 )
 
@@ -1327,6 +1436,10 @@ if len(flagged):
 # %% tags=["remove-input"]
 average = scores.groupby("benchmark", sort=False).mean()
 rival = average[PLACE_RIVALS].max(axis=1)
+caveat = ""
+if "both" in preparations:
+    caveat = f"""When the Sachs data get the scale and targets of the official script, it is
+        {standing("both")}, against the two rivals that led on our version."""
 run.finish(f"""The method ranks the true cause first in {average.loc["synthetic", "recall"]:.0%} of
     anomalous synthetic rows (best rival: {rival["synthetic"]:.0%}),
     {average.loc[TUNNEL, "recall"]:.0%} on the {TUNNEL} ({rival[TUNNEL]:.0%}) and
@@ -1335,7 +1448,7 @@ run.finish(f"""The method ranks the true cause first in {average.loc["synthetic"
     {average.loc[TUNNEL, "type accuracy"]:.1%} and {average.loc[SACHS, "type accuracy"]:.1%} of cases,
     where guessing gives 50%. It wins {(place_verdicts + type_verdicts).count("reproduced")} of
     {len(place_verdicts + type_verdicts)} comparisons with its rivals, and our rules ask for all of
-    them.""")
+    them. {caveat}""")
 
 # %% [markdown]
 # ## Departures from the paper
@@ -1344,7 +1457,7 @@ run.finish(f"""The method ranks the true cause first in {average.loc["synthetic"
 #
 # - **Regression.** The authors use R's `qgam`, or in Python by default a least-squares spline, with
 #   about $n^{1/3}$ basis functions for each parent. We use median regression on natural splines
-#   with five knots. The straight continuation and the limit on leverage are ours.
+#   with five knots. We add no penalty on curvature, and the limit on leverage is ours.
 # - **Units.** The official code keeps densities in bits, but averages them with a natural-log
 #   `logsumexp`. We work in nats throughout, so our costs are not a multiple of theirs.
 # - **Search.** The official search makes one pass for measurement flags and then one for mechanistic
@@ -1355,13 +1468,19 @@ run.finish(f"""The method ranks the true cause first in {average.loc["synthetic"
 #   $10^5$ bandwidths, so that one absurd entry cannot spoil its column or its row.
 # - **One type to a cell.** We never flag a cell as both mechanistic and misrecorded.
 # - **Rivals.** We wrote them all ourselves. The detector that screens their data is a
-#   nearest-neighbour distance. We add the z-score and the rule on children's residuals, and leave out
-#   SHAP, DiCE and M2OE. Our graph learner is a simple one of our own.
+#   nearest-neighbour distance. We use it for the type rules too, where the official code hands over
+#   the rows that are truly clean. Our residual cost subtracts $U_j$, and our tail scores break ties by
+#   distance. We add the z-score and the rule on children's residuals, and leave out SHAP, DiCE and
+#   M2OE. Our graph learner is a simple one of our own.
+# - **Synthetic tables.** The official generator picks the anomalous rows of each node independently,
+#   so a few rows have two causes. It also hides random nodes where we hide the best connected, and
+#   its timed tables have edge probability 0.35 where ours have 0.3.
 # - **Light tunnel.** We use six targets from four files of the release, and obtain the colour shifts
 #   by selecting rows. The authors use more targets, each from an interventional experiment.
 # - **Sachs.** We use the Tetrad group's log-scale values and graph, and take the target of the
 #   treatment `psitect` to be PIP2. The official script takes no logarithm, uses the graph of the
-#   `cdt` package less one edge, and assigns that treatment to P38.
+#   `cdt` package less one edge, and assigns that treatment to P38. Our second look undoes the
+#   first and the last of these, but keeps our graph.
 # - **The `paper` profile** draws five times as many tables and times longer ones, on the same data.
 #   It does not read the full light-tunnel release, and we have not run it.
 #
@@ -1378,6 +1497,17 @@ run.finish(f"""The method ranks the true cause first in {average.loc["synthetic"
 # - **When anomalies are common.** They are then learned as noise; see Exercise 3.
 # - **When the noise is uneven.** One density for each node is too narrow for some rows and too wide
 #   for others.
+#
+# ## What to remember
+#
+# - An outlier's own value cannot say whether it is real. Its children can, because they follow a
+#   mechanistic anomaly and ignore a measurement error.
+# - Each explanation of a row has a cost. A misrecorded value is averaged out of it, and the same
+#   average gives the repair.
+# - The evidence for the type grows with the size of the anomaly times the strength of the edge. A
+#   node without children has no type.
+# - Ranking the cells of a row that is known to be anomalous is easier than flagging cells in a whole
+#   table. Flags need a price, and they suffer first when the model is wrong.
 #
 # ## Exercises
 
@@ -1424,7 +1554,8 @@ true_y = np.random.default_rng(seed).normal(np.repeat(centres, 500), width)
 drawn_from = norm.pdf(true_y[:, None], centres, width).mean(axis=1)
 weights = norm.pdf(true_y, 0, 0.5) / drawn_from * norm.pdf(4.8, 1.2 * true_y, 0.5)
 better_cost = -norm.logpdf(0) + np.log(10) - np.log(weights.mean())
-say(f"The estimate is {better_cost:.2f} nats, and the exact cost is {by_hand[1, MEASUREMENT]:.2f}.")
+exact_cost = chain_costs(0, 4, 4.8)[MEASUREMENT]
+say(f"The estimate is {better_cost:.2f} nats, and the exact cost is {exact_cost:.2f}.")
 
 # %% tags=["self-check"]
 assert abs(better_cost - by_hand[1, MEASUREMENT]) < 0.3
@@ -1439,14 +1570,16 @@ caught = {}
 for each in (4, 8, 12, 20, 40, 100):
     data = chain_table(np.random.default_rng([seed, 8]), n=2000, each=each)
     flags = greedy_search(fit_model(data.values, CHAIN), data.values)
-    caught[f"{2 * each / 2000:.1%}"] = (flags[: 2 * each, 1] != NORMAL).reshape(2, -1).mean(axis=1)
+    by_type = (flags[: 2 * each, 1] != NORMAL).reshape(2, each)
+    caught[f"{2 * each / 2000:.1%}"] = by_type.mean(axis=1)
 caught = pd.DataFrame(caught, index=["mechanistic, flagged", "measurement, flagged"])
 show_table(caught.rename_axis("anomalous rows"), digits=2)
 
 # %% [markdown] tags=["solution"]
 # The opposite happens. Only 1% of the residuals are dropped before the noise density is estimated.
 # Once the share passes that, the outliers that remain form a second bump in $p_Y$, and from then on
-# they are ordinary noise. The mechanistic anomalies vanish first. The measurement errors last longer,
+# they are ordinary noise. The mechanistic anomalies vanish first, and all at once, since our outliers
+# all have the same residual. The measurement errors last longer,
 # because they also leave large residuals in $Z$, until $p_Z$ absorbs those as well. Dropping more
 # residuals would cure this, at the price of thinner tails and more false alarms. No unsupervised
 # method escapes the choice: something has to say how rare an anomaly is.

@@ -63,6 +63,14 @@ def test_variants_change_only_what_they_name():
     assert_array_equal((uneven.values != clean.values).any(axis=0), [False, True, True])
 
 
+def test_calm_descendants_keep_the_even_noise():
+    uneven, calm = benchmark(uneven_noise=True), benchmark(uneven_noise=True, calm_descendants=True)
+    moved = calm.causes[:, 0] == MECHANISTIC
+    assert_array_equal(calm.values[moved, 1], benchmark().values[moved, 1])
+    assert_array_equal(calm.values[~moved, 1], uneven.values[~moved, 1])
+    assert (calm.values[moved, 1] != uneven.values[moved, 1]).all()
+
+
 def test_contamination_appends_shifted_rows_and_overwrites_single_cells():
     rng = np.random.default_rng(0)
     pools = simulated_experiments(CHAIN, targets=2, n=100, rng=rng)
@@ -94,6 +102,14 @@ def test_real_sachs_pools(real_data):
     assert (pools.normal.shape, len(pools.graph.edges)) == ((853, 11), 20)
     assert pools.graph.names[pools.shifted["mek (u0126)"][0]] == "mek"
     assert all(len(rows) > 700 for _, rows in pools.shifted.values())
+
+
+def test_real_sachs_as_the_official_script_prepares_it(real_data):
+    pools = sachs_experiments(real_data("sachs"), logarithm=False, psitect="p38")
+    assert pools.graph.names[pools.shifted["p38 (psitect)"][0]] == "p38"
+    assert pools.normal[0, pools.graph.names.index("raf")] == pytest.approx(26.4, abs=0.01)
+    with pytest.raises(InputError, match="p39"):
+        sachs_experiments(real_data("sachs"), psitect="p39")
 
 
 @pytest.mark.parametrize(

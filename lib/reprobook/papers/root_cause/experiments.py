@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from reprobook.checks import whole_number
 from reprobook.data import read_edges, read_table
-from reprobook.errors import InputError
+from reprobook.errors import InputError, unknown_name
 from reprobook.papers.root_cause.costs import MEASUREMENT, MECHANISTIC
 from reprobook.papers.root_cause.graph import Edge, Graph, make_graph
 from reprobook.papers.root_cause.regression import Array
@@ -73,18 +73,28 @@ def tunnel_experiments(files: Mapping[str, Path]) -> Experiments:
     return Experiments(graph, reference[dim.all(axis=1)], shifted)
 
 
-def sachs_experiments(files: Mapping[str, Path]) -> Experiments:
-    """Eleven proteins under seven treatments, from the files of `fetch("sachs")`."""
+def sachs_experiments(
+    files: Mapping[str, Path], *, logarithm: bool = True, psitect: str = "pip2"
+) -> Experiments:
+    """Eleven proteins under seven treatments, from the files of `fetch("sachs")`.
+
+    The files hold log(level + 10), which `logarithm=False` undoes. `psitect` names the target of
+    that treatment.
+    """
     edges = read_edges(files["sachs.2005.ground.truth.graph.txt"])
     names = sorted({name for edge in edges for name in edge})
+    if psitect not in names:
+        raise unknown_name("protein", psitect, names)
     frame = read_table(
         files["sachs.2005.continuous.discrete.experimental.mixed.maximum.2.txt"],
         numeric=[*names, *SACHS_TARGETS],
     )
     values = frame[names].to_numpy(dtype=np.float64)
+    if not logarithm:
+        values = np.exp(values) - 10
     shifted = {
         f"{protein} ({treatment})": (names.index(protein), values[frame[treatment] == 1])
-        for treatment, protein in SACHS_TARGETS.items()
+        for treatment, protein in (SACHS_TARGETS | {"psitect": psitect}).items()
     }
     return Experiments(make_graph(names, edges), values[:SACHS_NORMAL_ROWS], shifted)
 

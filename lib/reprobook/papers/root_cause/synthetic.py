@@ -40,14 +40,16 @@ def polynomial_benchmark(
     causes_per_row: int = 1,
     soft: bool = False,
     uneven_noise: bool = False,
+    calm_descendants: bool = False,
     hidden: int = 0,
 ) -> Benchmark:
     """`n` rows from random additive polynomials on `graph`, of which `share` are anomalous.
 
     An outlier of either type is a draw from its column plus `shift` standard deviations; with
     `soft` the shift is added to the cell's own value instead. With `uneven_noise`, noise grows
-    with the signal's distance from its mean. The `hidden` nodes with the most children are left
-    out of the table and the graph, and so become confounders.
+    with the signal's distance from its mean; `calm_descendants` exempts the cells that a
+    mechanistic anomaly has moved. The `hidden` nodes with the most children are left out of the
+    table and the graph, and so become confounders.
     """
     n, d = whole_number("n", n, minimum=2), len(graph.names)
     if not 0 <= share <= 1:
@@ -68,6 +70,8 @@ def polynomial_benchmark(
             signal, moved = _polynomial(clean[:, parents], true_values[:, parents], mechanism_rng)
             for table, mean in ((clean, signal), (true_values, moved)):
                 scale = 0.25 + np.abs(mean - signal.mean()) / signal.std() if uneven_noise else 1
+                if calm_descendants:
+                    scale = np.where(mean == signal, scale, 1)
                 table[:, j] = mean + 0.1 * scale * noise
         base = true_values[:, j] if soft else cause_rng.permutation(clean[:, j])
         outliers = base + shift * clean[:, j].std()
