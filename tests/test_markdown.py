@@ -1,6 +1,7 @@
 import html
 import re
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -20,3 +21,8 @@ def test_any_text_in_a_table_cell_renders_as_itself(text):
     cell = cell.replace("<span>$</span>", "$")
     assert "<" not in cell
     assert (html.unescape(cell), last) == (" ".join(text.split()), "end")
+
+
+@pytest.mark.parametrize("text", ["1. pump", "2) flow", "- 5", "+ x", "---", "# a", "-5", "1.5"])
+def test_text_at_the_start_of_a_line_stays_a_paragraph(text):
+    assert RENDERER.render(literal(text)) == f"<p>{text}</p>\n"

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -18,7 +19,9 @@ __all__ = ["main"]
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 on success, 1 on failure, 2 on bad usage and 130 on an interrupt."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for name in ("SIGTERM", "SIGHUP"):  # as for Ctrl-C, unless `nohup` has chosen otherwise
+        if (stop := getattr(signal, name, None)) and signal.getsignal(stop) == signal.SIG_DFL:
+            signal.signal(stop, signal.default_int_handler)
     try:
         options = _parser().parse_args(arguments)
         status = int(options.action(options))
@@ -32,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ChapterFailed, DataUnavailable, OSError) as error:
         return _report(error, 1)
     except KeyboardInterrupt:
-        return _report("Interrupted. Finished trials are cached, so the next run resumes.", 130)
+        return _report("Interrupted. Any finished trials are cached for the next run.", 130)
 
 
 def _report(message: object, status: int) -> int:
@@ -43,6 +46,7 @@ def _report(message: object, status: int) -> int:
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)  # a later flag cannot break a script
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # -1e-3 is a value, not a flag
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")

@@ -12,6 +12,9 @@ def literal(text: object) -> str:
     """Markdown that shows `text` as it is: no markup, HTML, link or formula in it takes effect."""
     flat = " ".join(str(text).split())
     flat = re.sub(r"([\\`*_{}\[\]|~#!]|(?<=\w)[:@](?=\S))", r"\\\1", flat)
+    flat = re.sub(
+        r"^(\d+(?=[.)] )|(?=[-+] |--))", r"\1\\", flat
+    )  # no list or rule at a line's start
     flat = flat.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     # MathJax pairs dollars only within one text node, so each gets an element of its own.
     return flat.replace("$", "<span>&#36;</span>")

@@ -16,7 +16,7 @@ _WANTED = {
     str: "text",
     int: "a whole number, 0 or more",
     float: "a finite number",
-    bool: "true or false",
+    bool: "True or False",
 }
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _SEED_LIMIT = 2**32  # the widest range that NumPy, scikit-learn and torch all accept
@@ -41,7 +41,11 @@ def declared_parameters(cell: str) -> dict[str, Parameter]:
     """The parameters in a cell whose lines read `name: type = literal  # help`."""
     lines = cell.splitlines()
     parameters = {}
-    for statement in ast.parse(cell).body:
+    try:
+        statements = ast.parse(cell).body
+    except SyntaxError as error:
+        raise InputError(f"The parameters cell is not Python: {error.text!r}.") from None
+    for statement in statements:
         match statement:
             case ast.AnnAssign(ast.Name(name), ast.Name(kind), ast.expr() as default) if (
                 kind in _TYPES and isinstance(default, ast.Constant | ast.UnaryOp)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from reprobook import InputError
 from reprobook.evidence.fingerprint import Fingerprinter
 
 NOTEBOOK = """
@@ -32,6 +33,7 @@ def adder(amount):
 add, power = adder(5), partial(pow, exp=7)
 
 def trial(seed, steps=10):
+    'Some words.'
     return [SCALE * factorial(k) + add(power(TABLE["a"][0])) for k in range(Settings().double())]
 """
 
@@ -62,7 +64,12 @@ def test_whatever_a_trial_reads_is_in_its_key(old, new):
 
 def test_comments_line_numbers_and_other_globals_are_not():
     edited = "\n\n" + NOTEBOOK.replace('"red"', '"blue"').replace("SCALE = 2", "SCALE = 2  # why")
-    assert key(edited) == key(NOTEBOOK)
+    assert key(edited.replace("Some words", "Others")) == key(NOTEBOOK)
+
+
+def test_a_shared_generator_is_refused():
+    with pytest.raises(InputError, match="shared generator `SCALE`"):
+        key(NOTEBOOK.replace("SCALE = 2", "SCALE = np.random.default_rng(0)"))
 
 
 def test_values_that_differ_have_different_keys():

@@ -55,6 +55,27 @@ def test_a_corrupt_entry_is_computed_again(cache, damage):
     assert run_trials(draw, CASES, 1).cached == 4
 
 
+def test_a_warning_is_repeated_when_its_trial_comes_from_the_cache():
+    for cached in (0, 4):
+        with pytest.warns(RuntimeWarning, match="In a trial: divide by zero"):
+            assert run_trials(lambda seed: np.log(seed), CASES, 1).cached == cached
+
+
+@pytest.mark.slow
+def test_workers_follow_the_default_dtype_of_torch():
+    import torch
+
+    def tenth(seed):
+        return torch.tensor(0.1).item()
+
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert run_trials(tenth, CASES, 2).results == [0.1] * 4
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert run_trials(tenth, CASES, 2).results == [float(np.float32(0.1))] * 4
+
+
 def test_trials_before_a_failure_are_kept():
     def fragile(seed):
         return 1 / (3 - seed)
@@ -84,8 +105,10 @@ def test_every_supported_result_survives_the_cache():
     frame = pd.DataFrame({"a": [1, 2], "b": ["x", "y"], "c": [0.5, np.nan]}, index=["u", "v"])
     plain = {("k", 1): [None, True, 2**70, -np.inf, "é"], 3: (Interval(1, 0, 2), [])}
     array = np.arange(6, dtype=np.float32).reshape(2, 3)
-    (got_plain, got_array, got_frame), seconds = store.unpack(store.pack((plain, array, frame), 2))
-    assert (got_plain, seconds) == (plain, 2)
+    frame["d"] = np.float32(0.1)
+    packed = store.pack(store.Outcome((plain, array, frame), 2, []))
+    got_plain, got_array, got_frame = store.unpack(packed).result
+    assert got_plain == plain
     np.testing.assert_array_equal(got_array, array, strict=True)
     pd.testing.assert_frame_equal(got_frame, frame)
 

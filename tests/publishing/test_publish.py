@@ -93,6 +93,13 @@ def test_an_incomplete_publication_is_found(published, path, old, new, message):
     assert message in problem
 
 
+def test_a_chapter_that_lost_its_source_is_found(published):
+    published.chapter.source.unlink()
+    done = published.reprobook("check")
+    assert done.returncode == 1
+    assert "notebooks/toy.py is missing" in done.stdout
+
+
 def test_an_unpublished_chapter_is_unrun(project):
     done = project.reprobook("check")
     assert done.returncode == 1

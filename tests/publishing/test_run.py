@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 def test_a_run_writes_its_notebook_and_record_and_can_be_compared(published):
     before = published.chapter.published.read_bytes()
     label = "007\"\\n'); <b>é"
-    arguments = ["-p", "shift", "-1", "-p", "label", label, "--out", "my runs"]
+    arguments = ["-p", "shift", "-1e0", "-p", "label", label, "--out", "my runs"]
     done = published.reprobook("run", "toy", *arguments, MPLBACKEND="Agg")
     assert done.returncode == 0, done.stderr
     assert "The experiment" in done.stderr
@@ -67,6 +67,13 @@ def test_refused_input_is_bad_usage_only_in_the_set_up_cell(project, line, statu
     assert (project.root / "runs" / "toy.partial.ipynb").exists() == (status == 1)
 
 
+def test_an_early_exit_is_no_success(project):
+    project.edit('{mean:.2f}.")\n', '{mean:.2f}.")\nraise SystemExit\n')
+    done = project.reprobook("run", "toy")
+    assert done.returncode == 1
+    assert "toy exited in cell 8" in done.stderr
+
+
 def test_a_kernel_that_dies_is_reported(project):
     project.edit("import os\n", "import os; os._exit(9)\n")
     done = project.reprobook("run", "toy")
@@ -88,7 +95,7 @@ def test_two_runs_at_once_share_the_cache(project):
 
 @pytest.mark.parametrize(
     ("name", "value", "message"),
-    [("sheft", "2", "Did you mean 'shift'?"), ("broken", "false", "must be true or false")],
+    [("sheft", "2", "Did you mean 'shift'?"), ("broken", "false", "must be True or False")],
 )
 def test_plain_papermill_refuses_a_bad_parameter(published, name, value, message):
     done = published.call("papermill", "notebooks/toy.ipynb", "out.ipynb", "-p", name, value)

@@ -35,7 +35,7 @@ def call(project, monkeypatch, capsys):
         ("run toy -p seed -1", "'seed' must be a whole number, 0 or more"),
         ("run toy -p seed 4294967296", "'seed' must be below"),
         ("run toy -p shift nan", "'shift' must be a finite number"),
-        ("run toy -p broken maybe", "'broken' must be true or false"),
+        ("run toy -p broken maybe", "'broken' must be True or False"),
         ("run toy --profile smok", "Did you mean 'smoke'?"),
         ("run toy --profile smoke -p profile book", "given as 'smoke' and 'book'"),
         ("run toy -p device gpu", "Unknown device 'gpu'"),
@@ -55,6 +55,21 @@ def test_bad_usage(call, project, line, message):
     assert len(stderr.splitlines()) == 1
     files = {path.name for path in project.root.rglob("*") if path.is_file()}
     assert files == {"toy.py", "_toc.yml"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("claims: 1", "claims: 1\n#     data: sachs", "a list of `data`"),
+        ("kernelspec:", "kernel:", "a kernelspec"),
+        ("seed: int = 0", "seed: int = = 0", "parameters cell is not Python"),
+    ],
+)
+def test_a_faulty_source_is_refused(call, project, old, new, message):
+    project.edit(old, new)
+    status, _, stderr = call("run toy --profile smoke")
+    assert status == 2
+    assert message in stderr
 
 
 def test_cuda_without_a_gpu(call, monkeypatch):

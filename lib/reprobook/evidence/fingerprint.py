@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from reprobook.errors import InputError
 from reprobook.evidence.sources import source_digest
 
 
@@ -103,7 +104,10 @@ def _definition_parts(value: FunctionType | type) -> list[object]:
         return parts + (_class_parts(value) if in_notebook or is_local else [])
     if in_notebook or is_local:
         captured = [cell.cell_contents for cell in value.__closure__ or ()]
-        parts += [value.__code__, value.__defaults__, value.__kwdefaults__, captured]
+        code = value.__code__
+        if value.__doc__ and code.co_consts[:1] == (value.__doc__,):
+            code = code.replace(co_consts=(None, *code.co_consts[1:]))
+        parts += [code, value.__defaults__, value.__kwdefaults__, captured]
     if in_notebook:
         parts += _references(value.__code__, value.__globals__)
     return parts
@@ -124,6 +128,11 @@ def _references(code: CodeType, namespace: dict[str, Any]) -> Iterator[object]:
     for instruction in dis.get_instructions(code):
         name = instruction.argval
         if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and name in namespace:
+            if isinstance(namespace[name], np.random.Generator):
+                raise InputError(
+                    f"A trial must not draw from the shared generator `{name}`: every worker "
+                    "would repeat the same draws. Make one from the trial's seed."
+                )
             yield name, namespace[name]
         elif instruction.opname == "IMPORT_NAME":
             yield name, source_digest(name)

@@ -4,13 +4,21 @@ import hashlib
 import io
 import json
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from reprobook.errors import InputError
 from reprobook.evidence.intervals import Interval
 from reprobook.files import cache_folder, write_atomically
+
+LAYOUT = 1  # part of every key, so that a change here never misreads an older entry
+
+
+class Outcome(NamedTuple):
+    result: Any
+    seconds: float
+    warnings: list[tuple[str, str]]  # the name of a built-in category, and the message
 
 
 def save(key: str, packed: bytes) -> None:
@@ -27,18 +35,17 @@ def load(key: str) -> bytes | None:
     return packed if checksum == _checksum(key, packed) else None
 
 
-def pack(result: object, seconds: float) -> bytes:
+def pack(outcome: Outcome) -> bytes:
     arrays: list[np.ndarray] = []
-    outline = json.dumps([_encode(result, arrays), seconds]).encode()
+    outline = json.dumps(_encode(tuple(outcome), arrays)).encode()
     archive = io.BytesIO()
     np.savez(archive, *arrays, outline=np.frombuffer(outline, np.uint8))
     return archive.getvalue()
 
 
-def unpack(packed: bytes) -> tuple[Any, float]:
+def unpack(packed: bytes) -> Outcome:
     with np.load(io.BytesIO(packed), allow_pickle=False) as archive:
-        outline, seconds = json.loads(archive["outline"].tobytes())
-        return _decode(outline, archive), seconds
+        return Outcome(*_decode(json.loads(archive["outline"].tobytes()), archive))
 
 
 def _checksum(key: str, packed: bytes) -> bytes:
@@ -62,10 +69,13 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         arrays.append(value)
         return ["array", f"arr_{len(arrays) - 1}"]
     if pandas and isinstance(value, pandas.DataFrame):
-        return ["frame", _encode(value.to_dict("tight"), arrays)]
+        dtypes = {name: str(dtype) for name, dtype in value.dtypes.items()}
+        if "category" in dtypes.values():
+            raise InputError("A trial's data frame cannot keep categories. Return them as text.")
+        return ["frame", _encode([value.to_dict("tight"), dtypes], arrays)]
     raise InputError(
         f"A trial cannot return a {type(value).__name__}. Return numbers, strings, numeric arrays, "
-        "data frames, or lists, tuples and dicts of them."
+        "data frames of numbers and text, or lists, tuples and dicts of them."
     )
 
 
@@ -80,6 +90,7 @@ def _decode(outline: Any, archive: Any) -> Any:
     if kind == "frame":
         import pandas as pd
 
-        return pd.DataFrame.from_dict(_decode(content, archive), orient="tight")
+        cells, dtypes = _decode(content, archive)
+        return pd.DataFrame.from_dict(cells, orient="tight").astype(dtypes)
     containers: dict[str, type] = {"list": list, "tuple": tuple, "dict": dict}
     return containers[kind](_decode(item, archive) for item in content)

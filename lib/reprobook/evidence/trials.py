@@ -1,14 +1,17 @@
 """Independent trials, run in parallel and cached one by one so that a killed run resumes."""
 
+import builtins
 import copy
 import os
 import platform
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
 import joblib
@@ -41,7 +44,8 @@ def run_trials(function: Callable[..., Any], cases: Iterable[Case], jobs: int) -
     """`function(**case)` for every case, in order, computing only those not in the cache."""
     cases = list(cases)
     fingerprint = Fingerprinter()
-    code = fingerprint([platform.python_version(), versions(NUMERICAL_PACKAGES), function])
+    setting = store.LAYOUT, platform.python_version(), versions(NUMERICAL_PACKAGES), _torch_dtype()
+    code = fingerprint([setting, function])
     keys = [fingerprint([code, dict(sorted(case.items()))]) for case in cases]
     entries = {key: packed for key in keys if (packed := store.load(key))}
     found = set(entries)
@@ -50,10 +54,12 @@ def run_trials(function: Callable[..., Any], cases: Iterable[Case], jobs: int) -
         store.save(key, packed)
         entries[key] = packed
     # Fresh results are unpacked too, so that they cannot differ from cached ones.
-    unpacked = [store.unpack(entries[key]) for key in keys]
-    saved = {key: seconds for key, (_, seconds) in zip(keys, unpacked, strict=True) if key in found}
+    outcomes = [store.unpack(entries[key]) for key in keys]
+    for category, message in dict.fromkeys(w for outcome in outcomes for w in outcome.warnings):
+        warnings.warn(f"In a trial: {message}", getattr(builtins, category), stacklevel=3)
+    saved = {key: out.seconds for key, out in zip(keys, outcomes, strict=True) if key in found}
     return Batch(
-        results=[result for result, _ in unpacked],
+        results=[outcome.result for outcome in outcomes],
         cached=sum(key in found for key in keys),
         seconds_saved=sum(saved.values()) / max(1, min(jobs, len(entries))),
     )
@@ -62,23 +68,44 @@ def run_trials(function: Callable[..., Any], cases: Iterable[Case], jobs: int) -
 def _compute(
     function: Callable[..., Any], cases: Mapping[str, Case], jobs: int
 ) -> Iterator[tuple[str, bytes]]:
-    if jobs == 1 or len(cases) <= 1:
+    tasks = [(key, function, case, _torch_dtype()) for key, case in cases.items()]
+    if jobs == 1 or len(tasks) <= 1:
         with _one_thread():
-            for key, case in cases.items():
-                yield _trial(key, function, case)
+            yield from starmap(_trial, tasks)
         return
     with joblib.parallel_config(
         "loky", inner_max_num_threads=1, initializer=_exit_with, initargs=(os.getpid(),)
     ):
         pool = joblib.Parallel(jobs, return_as="generator_unordered", max_nbytes=None)
-        yield from pool(joblib.delayed(_trial)(key, function, case) for key, case in cases.items())
+        yield from pool(starmap(joblib.delayed(_trial), tasks))
 
 
-def _trial(key: str, function: Callable[..., Any], case: Case) -> tuple[str, bytes]:
+def _trial(
+    key: str, function: Callable[..., Any], case: Case, torch_dtype: Any
+) -> tuple[str, bytes]:
+    if torch_dtype or _torch_dtype():
+        import torch
+
+        torch.set_default_dtype(torch_dtype or torch.float32)
     arguments = copy.deepcopy(dict(case))  # no trial sees what another did to a shared argument
-    start = time.perf_counter()
-    result = function(**arguments)
-    return key, store.pack(result, time.perf_counter() - start)
+    with warnings.catch_warnings(record=True) as caught:  # kept, so that the cache hides none
+        warnings.simplefilter("default")
+        start = time.perf_counter()
+        result = function(**arguments)
+        seconds = time.perf_counter() - start
+    notes = [
+        (next(c for c in w.category.__mro__ if c.__module__ == "builtins").__name__, str(w.message))
+        for w in caught
+    ]
+    return key, store.pack(store.Outcome(result, seconds, notes))
+
+
+def _torch_dtype() -> Any:
+    """Torch's default dtype if it has been changed, since a worker would not inherit that."""
+    torch = sys.modules.get("torch")
+    if torch is None or torch.get_default_dtype() == torch.float32:
+        return None
+    return torch.get_default_dtype()
 
 
 @contextmanager

@@ -160,6 +160,8 @@ def _chosen(options: Namespace) -> list[Chapter]:
     chapters = all_chapters(root) if options.all else named_chapters(root, options.slugs)
     if not chapters:
         raise InputError("Name a chapter or pass --all. `reprobook list` shows the chapters.")
+    for chapter in chapters:
+        _ = chapter.header  # a faulty one is refused here, before any work
     return chapters
 
 

@@ -23,7 +23,7 @@ from reprobook.files import write_atomically
 from reprobook.parameters import Value
 from reprobook.publishing.notebooks import serialise, source_notebook, tags
 from reprobook.publishing.project import Chapter
-from reprobook.publishing.stored import result_of
+from reprobook.publishing.stored import outputs, result_of
 from reprobook.records import Record
 
 
@@ -66,10 +66,18 @@ def execute(
                 f"{chapter.slug} failed in {tracker.place()}: {cause}\n"
                 f"The notebook so far is in {partial}."
             ) from None
+        except RuntimeError as error:
+            if tracker.has_started():
+                raise
+            raise ChapterFailed(
+                f"The kernel did not start ({error}). `python -m ipykernel_launcher` shows why."
+            ) from None
     result = result_of(notebook)
-    if result is None:
+    has_exited = any(output["output_type"] == "error" for output in outputs(notebook))
+    if has_exited or result is None:  # papermill takes `sys.exit()` for success
         write_atomically(partial, serialise(notebook))
-        raise ChapterFailed(f"{chapter.slug} never called `run.finish`. Its run is in {partial}.")
+        fault = f"exited in {tracker.place()}" if has_exited else "never called `run.finish`"
+        raise ChapterFailed(f"{chapter.slug} {fault}. The notebook so far is in {partial}.")
     partial.unlink(missing_ok=True)
     return notebook, result.record
 
@@ -82,6 +90,7 @@ def _own_kernel() -> Iterator[type[AsyncKernelManager]]:
         class Manager(AsyncKernelManager):
             def __init__(self, **options: Any) -> None:
                 sockets = str(Path(folder, "kernel"))
+                options["connection_file"] = f"{sockets}.json"
                 if os.name == "posix" and len(sockets) < 90:  # socket paths are limited in length
                     options |= {"transport": "ipc", "ip": sockets}
                 super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
@@ -128,6 +137,9 @@ class _Tracker:
         self._bar.update(
             self._task, completed=cell_index, description=f"{self._label}: {self._section}"
         )
+
+    def has_started(self) -> bool:
+        return bool(self._entered)
 
     def is_setting_up(self) -> bool:
         """Whether the current cell is the first code after the parameters."""

@@ -8,9 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pybtex.database import parse_file
+from pybtex.exceptions import PybtexError
 from pybtex.plugin import find_plugin
 
 from reprobook import markdown as md
+from reprobook.errors import ChapterFailed
 from reprobook.publishing.project import Chapter
 from reprobook.publishing.stored import Result
 from reprobook.records import Claim, format_duration, read_record, tally
@@ -82,9 +84,12 @@ def versions(results: Results) -> str:
 def bibliography(references: Path) -> str:
     """Each entry under the label `cite-KEY`, to which the chapters' citations point."""
     style = find_plugin("pybtex.style.formatting", "plain")()
+    try:
+        entries = style.format_bibliography(parse_file(references))
+    except PybtexError as error:
+        raise ChapterFailed(f"book/{references.name}: {error}") from None
     return "\n\n".join(
-        f"(cite-{entry.key})=\n<span>{entry.text.render_as('html')}</span>"
-        for entry in style.format_bibliography(parse_file(references))
+        f"(cite-{entry.key})=\n<span>{entry.text.render_as('html')}</span>" for entry in entries
     )
 
 

@@ -31,7 +31,12 @@ class Chapter:
     @cached_property
     def text(self) -> str:
         """The source, read once so that an edit during a run cannot be mixed into it."""
-        return self.source.read_text(encoding="utf-8")
+        try:
+            return self.source.read_text(encoding="utf-8")
+        except FileNotFoundError:
+            raise InputError(
+                f"_toc.yml lists {self.slug}, but notebooks/{self.source.name} is missing."
+            ) from None
 
     @property
     def title(self) -> str:
@@ -41,25 +46,27 @@ class Chapter:
     @property
     def data(self) -> list[str]:
         """The registered data sets that the book and paper profiles read."""
-        return self._header.get("data", [])
+        return self.header.get("data", [])
 
     @property
     def claim_ids(self) -> list[str]:
-        return [f"C{number}" for number in range(1, self._header["claims"] + 1)]
+        return [f"C{number}" for number in range(1, self.header["claims"] + 1)]
 
     @cached_property
-    def _header(self) -> dict[str, Any]:
+    def header(self) -> dict[str, Any]:
         block = re.match(r"# ---\n(.*?)^# ---$", self.text, re.DOTALL | re.MULTILINE)
         try:
             header = yaml.safe_load(re.sub(r"(?m)^# ?", "", block[1] if block else ""))
         except yaml.YAMLError:
             header = None
         match header:
-            case {"jupyter": {"reprobook": {"claims": int()} as settings}}:
+            case {
+                "jupyter": {"kernelspec": dict(), "reprobook": {"claims": int()} as settings}
+            } if isinstance(settings.get("data", []), list):
                 return dict(settings)
         raise InputError(
-            f"notebooks/{self.source.name} needs a header with `claims:` under "
-            "`jupyter: reprobook:`. See book/guide/writing.md."
+            f"notebooks/{self.source.name} needs a header with a kernelspec, a number of `claims` "
+            "and a list of `data`. See book/guide/writing.md."
         )
 
 
@@ -76,8 +83,7 @@ def all_chapters(root: Path) -> list[Chapter]:
     """Every chapter in the book's order, then any that the table of contents does not list."""
     listed = re.findall(r"^[^#\n]*file: notebooks/(\w+)", (root / "_toc.yml").read_text(), re.M)
     present = {path.stem for path in (root / "notebooks").glob("*.py")}
-    slugs = [slug for slug in listed if slug in present] + sorted(present.difference(listed))
-    return [Chapter(root, slug) for slug in slugs]
+    return [Chapter(root, slug) for slug in listed + sorted(present.difference(listed))]
 
 
 def named_chapters(root: Path, slugs: list[str]) -> list[Chapter]:
