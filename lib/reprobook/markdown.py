@@ -52,4 +52,4 @@ def claim_details(claim: Claim) -> list[str]:
 
 
 def _table_cell(text: str) -> str:
-    return re.sub(r"(?<!\\)\|", r"\\|", " ".join(text.split()))
+    return re.sub(r"(?<!\\)\|", r"\\|", re.sub(r"\s+", " ", text, flags=re.ASCII).strip())

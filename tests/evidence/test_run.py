@@ -55,7 +55,7 @@ def test_a_table_formats_numbers_and_keeps_text_as_text(shown):
     show_table(frame.set_axis(["<b>", "a|b"]), digits=2)
     assert shown[0]["text/markdown"].splitlines()[1:] == [
         "| :-- | --: | --: | --: |",
-        "| &lt;b&gt; | 1 | 1.0e−09 | 1.00 [0.00, 2.00] |",
+        "| &lt;b&gt; | 1 | 1.0e−09 | 1.00 [0.00,\u00a02.00] |",
         r"| a\|b | 2 | – | 0.25 |",
     ]
 
