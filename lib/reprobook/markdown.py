@@ -51,5 +51,21 @@ def claim_details(claim: Claim) -> list[str]:
     return [f"**{label}:** {text}" for label, text in parts.items() if text]
 
 
+def claims_table(claims: Iterable[Claim], page: str = "") -> str:
+    """A row for each claim, linked to the place in `page` where it is decided."""
+    rows = []
+    for claim in claims:
+        rule, evidence, *rest = claim_details(claim)
+        folded = f"<details><summary>Rule, paper and scope</summary>{'<br>'.join([rule, *rest])}</details>"
+        rows.append(
+            [
+                f'<a href="{page}#{claim_anchor(claim)}">{claim["id"]}</a>',
+                f'{claim["statement"]}<br><span class="evidence">{evidence}</span>{folded}',
+                badge(claim["verdict"]),
+            ]
+        )
+    return table(["", "Claim", "Verdict"], rows)
+
+
 def _table_cell(text: str) -> str:
     return re.sub(r"(?<!\\)\|", r"\\|", re.sub(r"\s+", " ", text, flags=re.ASCII).strip())

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from reprobook.data import datasets
+from reprobook.publishing.chapter_page import chapter_page
 from reprobook.publishing.check import problems
 from reprobook.publishing.notebooks import serialise, source_notebook, tags, with_current_prose
 from reprobook.publishing.project import all_chapters
@@ -40,9 +41,9 @@ def test_it_has_captioned_figures_and_solved_exercises(chapter):
     assert "c" in outline
 
 
-def test_its_prose_reads_in_jupyter(chapter):
-    cells = source_notebook(chapter).cells
-    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+def test_its_prose_reads_in_jupyter_and_its_equations_are_numbered_in_order(chapter):
+    page = chapter_page(with_current_prose(chapter))  # so that computed prose counts too
+    prose = "\n".join(cell.source for cell in page.cells if cell.cell_type == "markdown")
     assert not re.search(r"(?m)(^|\s)\{[a-z:]+\}`|^(```|:::)\{", prose), "a MyST role or directive"
     numbers = re.findall(r"\\tag\{(\d+)\}", prose)
     assert numbers == [str(number) for number in range(1, len(numbers) + 1)]

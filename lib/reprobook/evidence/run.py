@@ -129,18 +129,8 @@ class Run:
     def finish(self, findings: str) -> None:
         """Show the claims table, with the run record attached, and fill in the opening summary."""
         record, findings = self.record(), " ".join(findings.split())
-        rows = [
-            [
-                f'<a href="#{md.claim_anchor(claim)}">{claim["id"]}</a>',
-                claim["statement"],
-                claim["evidence"]
-                + (f"<br>**The paper:** {claim['paper']}" if claim["paper"] else ""),
-                md.badge(claim["verdict"]),
-            ]
-            for claim in record["claims"]
-        ]
         show_markdown(
-            md.table(["", "Claim", "Evidence", "Verdict"], rows),
+            md.claims_table(record["claims"]),
             metadata={"reprobook": {"record": record, "findings": findings}},
         )
         found = f"**What we found.** {findings}\n\n**Claims:** {tally(record['claims'])}."

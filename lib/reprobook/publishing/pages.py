@@ -4,7 +4,6 @@ A page asks for one with a line such as `<!-- reprobook: scoreboard -->`.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 
 from pybtex.database import parse_file
@@ -41,11 +40,10 @@ def overview(results: Results, image: str) -> str:
 def scoreboard(results: Results) -> str:
     sections = []
     for chapter, result in results.items():
-        rows = [_scoreboard_row(chapter, claim) for claim in result.record["claims"]]
         sections.append(
             f"## {chapter.title}\n\n{_link(chapter, 'The chapter')} ({md.literal(chapter.slug)}): "
             f"{tally(result.record['claims'])}.\n\n"
-            + md.table(["", "Claim and evidence", "Verdict"], rows)
+            + md.claims_table(result.record["claims"], f"../notebooks/{chapter.slug}.html")
         )
     return "\n\n".join(sections)
 
@@ -99,16 +97,3 @@ def _all_claims(results: Results) -> list[Claim]:
 
 def _link(chapter: Chapter, text: str | None = None) -> str:
     return f"[{text or chapter.title}](../notebooks/{chapter.slug}.ipynb)"
-
-
-def _scoreboard_row(chapter: Chapter, claim: Claim) -> list[str]:
-    address = f"../notebooks/{chapter.slug}.html#{md.claim_anchor(claim)}"
-    return [
-        f'<a href="{address}">{claim["id"]}</a>',
-        claim["statement"] + _folded(md.claim_details(claim)),
-        f'<a href="{address}">{md.badge(claim["verdict"])}</a>',
-    ]
-
-
-def _folded(lines: Iterable[str]) -> str:
-    return f"<details><summary>Rule and evidence</summary>{'<br>'.join(lines)}</details>"
