@@ -13,6 +13,25 @@ FORMS = {
     "decorated header": "Source Node;target_id\n" + PLAIN.replace(",", ";"),
     "swapped header": "effect\tcause\nwet\train\ncafé\twet\n",
     "swapped header in a comment": "# child parent\nwet,rain\ncafé,wet\n",
+    **{
+        header: f"{header}\nwet,rain\ncafé,wet\n"
+        for header in (
+            "variable,depends_on",
+            "variable,depends_on,",
+            "variable,depends_on,note",
+            "node,caused by",
+            "node,parents",
+            "outcome,predictor",
+            "dependent,independent",
+            "to_col,from_col",
+            "# columns: child, parent",
+            "# target source weight",
+            "# node depends on",
+        )
+    },
+    "one telling word": "node,children\n" + PLAIN,
+    "prose": "# converted to CSV from Excel\n# target variable\n" + PLAIN,
+    "markdown": "| from | to |\n|---|-|\n| rain | wet |\n| wet | café |\n",
     "further columns": ",parent,child,weight\n0,rain,wet,0.5\n1,wet,café,\n",
     "title and header": "My graph\nfrom,to\n" + PLAIN,
     "title and gap": "My graph\n\n" + PLAIN,
@@ -57,6 +76,16 @@ def test_every_form_gives_the_same_edges(read, form, nodes):
         ("source,target\n", ["source", "target"], [("source", "target")]),
         ("source,target\nx,target\n", ["x", "target"], [("x", "target")]),
         ("#1,#2\n", ["#1", "#2"], [("#1", "#2")]),
+        ("Graph of the street:\nrain -> wet\n", NODES, EDGES[:1]),
+        ("My new graph\nrain,wet\n", NODES, EDGES[:1]),
+        ("Graph Edges: rain --> wet\nGraph Attributes:\nBIC: 3\nwet --> café\n", None, EDGES),
+        ("dose,outcome\nage,dose\n", None, [("dose", "outcome"), ("age", "dose")]),
+        (
+            "predictor -> outcome\nx -> outcome\n",
+            None,
+            [("predictor", "outcome"), ("x", "outcome")],
+        ),
+        ("id -> target\n", None, [("id", "target")]),
         ("007,1\n", None, [("007", "1")]),
         ("red light -> x-ray\n", None, [("red light", "x-ray")]),
         ('"red light" "a, b"\n', None, [("red light", "a, b")]),
@@ -72,7 +101,27 @@ def test_hard_cases(read, content, nodes, edges):
         ("rain,wet\n\nwet,cafe\n", NODES, r"Line 3: Unknown node 'cafe'\. Did you mean 'café'"),
         ("rain,sun\nwet,café\n", NODES, "Line 1: Unknown node 'sun'"),
         ("Rainn,wett\nwet,café\n", NODES, "Line 1: Unknown node 'Rainn'"),
-        ("x,y\nsun,dry\nrain,wet\n", NODES, "Line 2: Unknown node 'sun'"),
+        ("from,to\nsun,dry\nrain,wet\n", NODES, "Line 2: Unknown node 'sun'"),
+        ("x,y\n" + PLAIN, NODES, "Line 1 .* which column holds the parents"),
+        *[
+            (f"{header}\n{PLAIN}", nodes, "Line 1 .* which column holds the parents")
+            for header in ("node,causes", "source,depends on")
+            for nodes in (None, NODES)
+        ],
+        ("# the child first, then its parent\n" + PLAIN, NODES, "Line 1 .* direction in doubt"),
+        ("# from, to\n# child, parent\n" + PLAIN, NODES, "Line 2 .* direction in doubt"),
+        *[
+            (f"{first}\nwet -> café\n", NODES, "Line 1 .* not an edge")
+            for first in ("rain>wet", "rain-wet", "Rain➔Wet", "rainn>wett", "rain_wet")
+        ],
+        ("a b, c d\nc d -> e\n", ["a b", "c d", "e"], "Line 1 .* not an edge"),
+        *[
+            (f"{first}\n\nwet,café\nrain,café\n", nodes, "Line 1 .* not a pair")
+            for first in ("rain;wet", "rain -> wet")
+            for nodes in (None, NODES)
+        ],
+        ("rain;wet\nfrom,to\nwet,café\n", NODES, "Line 2 .* header or an edge"),
+        ("rain -> wet\n\nGraph part two:\nwet -> café\n", NODES, "Line 3 .* not an edge"),
         ("rain wet\nwet,café\n", NODES, "Line 1 .* not a pair"),
         ("a,b\nc\nd,e\n", None, "Line 2 .* not a pair"),
         ("a,b\nc,,0.5\n", None, "Line 2 .* not a pair"),

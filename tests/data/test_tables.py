@@ -14,6 +14,7 @@ PLAIN = "name,count,mass\nZoë,3,1234.5\nAnn Lee,40,-0.25\n"
 VALUES = {"name": ["Zoë", "Ann Lee"], "count": [3, 40], "mass": [1234.5, -0.25]}
 GERMAN = PLAIN.replace(",", ";").replace(".", ",")
 HEADER, FIRST, SECOND = PLAIN.splitlines(keepends=True)
+ROWS = "id,a,b\nr1,1,2\nr2,3,4\nr3,5,6\n"
 
 FORMS = {
     "plain": PLAIN,
@@ -22,6 +23,7 @@ FORMS = {
     "bars": PLAIN.replace(",", "|"),
     "aligned": ' name     count  mass\nZoë   3  1234.5\n"Ann Lee"  40   -0.25 \n',
     "markdown": "```\n|name|count|mass|\n|:--|--:|---|\n|Zoë|3|1234.5|\n|Ann Lee|40|-0.25|\n```\n",
+    "short markdown rule": PLAIN.replace(",", "|").replace("mass\n", "mass\n-|:-:|-:\n"),
     "decimal commas": GERMAN,
     "quoted decimal commas": PLAIN.replace("1234.5", '"1234,5"').replace("-0.25", '"-0,25"'),
     "thousands commas": PLAIN.replace("1234.5", '"1,234.5"'),
@@ -101,6 +103,10 @@ def test_every_form_gives_the_same_table(read, form, numeric):
         (",x\na,2\nb,3\n", {"column 1": ["a", "b"], "x": [2, 3]}),
         ("land,2024,2025\nDE,1,2\n", {"land": ["DE"], "2024": [1], "2025": [2]}),
         ('x,s\n1,5" nail\n2,"Big" deal\n', {"x": [1, 2], "s": ['5" nail', '"Big" deal']}),
+        ("# of items,b\n1,2\n", {"# of items": [1], "b": [2]}),
+        ("# of items,b\nfew,x\n", {"# of items": ["few"], "b": ["x"]}),
+        ("a,b\n1,2\n########\n3,4\n", {"a": [1, 3], "b": [2, 4]}),
+        ("who,room\nAnn,hall\nBo,12\n", {"who": ["Ann", "Bo"], "room": ["hall", "12"]}),
         ("how,x\nmax,1\nmin,2\nsum,9\n", {"how": ["max", "min", "sum"], "x": [1, 2, 9]}),
     ],
 )
@@ -132,6 +138,17 @@ def test_hard_cases(read, content, values):
         ("Title\nx,1\ny,2\n", "Line 2 .* Add a header"),
         ("a,b\nkg,-\n1,2\n3,4\n", "Line 2 .* units or a second header"),
         ("k,x\na,1\nb,2\nTotal,3\n", "Line 4.* row of totals"),
+        (ROWS + "Total,9,12\nMean,3,4\n", "Line 5.*'Total' marks a row of totals"),
+        (ROWS + "Gesamtergebnis,9,12\n", "Line 5.* row of totals"),
+        (ROWS + "Average,3,4\n", "Line 5.*'Average' marks a row of means"),
+        (ROWS + "Max,5,6\nMean,3,4\n", "Line 6.* row of means"),
+        ("k,x\na,0.1\nb,-0.3\nc,0.3\nMean,0.03\n", "Line 5.* row of means"),
+        (ROWS + ",9,12\n", "Line 5 adds up the rows above"),
+        (ROWS + "r4,7,8\nr5,2,1\nYhteensä,18,21\n", "Line 7 adds up the rows above"),
+        ("time,v\nhh:mm,bar\n10:00,2\n10:01,3\n", "Line 2 .* units or a second header"),
+        ("Plant 3, March\ntime,v\n10:00,2\n10:01,3\n", "Line 2 .* this one or line 1"),
+        ("a,b\n1,2\n########,\n4,5\n", "Line 3 .* too wide for its column"),
+        ("a\n1\n########\n4\n", "Line 3 .* too wide for its column"),
         ("a,b\n1,2\n# 3,4\n", "Line 3 .* comment or a data row"),
         ("a,b\nx,y\n# 12 High St,Ely\n", "Line 3 .* comment or a data row"),
         ("a,b\n", "no data rows"),
@@ -168,6 +185,35 @@ def test_numeric_converts_codes_and_leaves_other_doubts_as_text(read):
 def test_numeric_helps_to_find_the_header(read):
     assert read("0,1\n5,6\n", numeric=["0", "1"]).to_dict("list") == {"0": [5], "1": [6]}
     assert read("By,Ann\na,b\n5,6\n", numeric=["a"]).to_dict("list") == {"a": [5], "b": [6]}
+
+
+def test_numeric_finds_the_header_below_details_but_skips_no_data(read):
+    frame = read("Site;North\nOperator;Bob\nLine;3\n\nt;v\n1;2,5\n2;3,5\n", numeric=["t", "v"])
+    assert frame.to_dict("index") == {6: {"t": 1, "v": 2.5}, 7: {"t": 2, "v": 3.5}}
+    assert list(read("# items,b\n1,2\n", numeric=["# items"])) == ["# items", "b"]
+    with pytest.raises(InputError, match="Unknown column 't'"):
+        read("tt,v\n1,2\nt,v\n3,4\n", numeric=["t", "v"])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ROWS + "r4,9,12\n",
+        ROWS + "r4,3,4\n",
+        ROWS + "Average,3,40\n",
+        "grade,n\nPoor,1\nGood,3\nAverage,2\n",
+        "grade,n\nAverage,1\nGood,3\nPoor,2\nAverage,2\n",
+        "x\n" + "".join(f"{2**power}\n" for power in range(20)),
+        "x\n" + "1\n-1\n" * 10 + "0\n",
+    ],
+)
+def test_rows_that_add_up_by_chance_are_data(read, content):
+    assert len(read(content)) == content.count("\n") - 1
+
+
+def test_a_row_of_dashes_is_a_rule_only_between_bars(read):
+    assert read("| a | b |\n|-|-|\n| 1 | 2 |\n").to_dict("list") == {"a": [1], "b": [2]}
+    assert read("a,b\n-,-\n1,2\n")["a"].isna().tolist() == [True, False]
 
 
 def test_decimal_settles_a_doubt_and_is_enforced(read):

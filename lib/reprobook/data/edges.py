@@ -20,19 +20,19 @@ from reprobook.errors import InputError, unknown_name
 
 Edge = tuple[int, str, str]  # line, parent, child
 
-_PARENT_WORDS = {"from", "source", "src", "parent", "cause", "origin", "start", "upstream"}
-_CHILD_WORDS = {
-    "to",
-    "target",
-    "dst",
-    "child",
-    "children",
-    "effect",
-    "destination",
-    "end",
-    "downstream",
-}
-_HEADER_FILLERS = {"node", "id", "name", "variable", "var", "vertex"}
+_PARENT_WORDS = re.compile(
+    "(from|source|src|parent|cause|origin|start|upstream|predictor|independent|predecessor)s?"
+    "|depends on|(caused|affected|influenced|driven) by|von|ursache"
+)
+_CHILD_WORDS = re.compile(
+    "(to|target|dst|child|effect|destination|end|downstream|outcome|dependent|successor)s?"
+    "|children|affects|affected|leads to|nach|wirkung"
+)
+_HEADER_FILLERS = re.compile("(node|id|name|variable|var|vertex|col|column)s?")
+_CHILD_BEFORE_PARENT = re.compile(
+    r"child.*parent|effect.*\bcause|target.*\bsource|outcome.*predictor|\bdependent.*independent",
+    re.IGNORECASE,
+)
 
 _COMMENT_MARKS = ("#", "//")
 _ARROW = re.compile(r"\s*(<?[-–—]+>|<?=+>|<[-–—]+|[→⟶←↔]|(?<=\s)[-o<]-[-o>]?(?=\s))\s*")
@@ -41,8 +41,10 @@ _BACKWARD = re.compile(r"<[-–—]+|←")
 _LIST_MARK = re.compile(r"^(\d+[.)]|[-*•])\s+(?=\w|\")")
 _TRAILING_NOTE = re.compile(r'\s+((#|//)(?!\d)[^"]*|\{.*\}\s*)$')  # NetworkX appends {...}
 _TETRAD_PROPERTIES = re.compile(r"(?<=\w)(\s+(dd|pd|nl|pl))*(\s+\[.*)?\s*$")
-_TETRAD_HEADING = re.compile(r"graph ([a-z ]+):", re.IGNORECASE)
+_TETRAD_HEADING = re.compile(r"graph (nodes|edges|(node |edge )?attributes):", re.IGNORECASE)
+_MARKDOWN_RULE = re.compile(r"\|?( *:?-+:? *\|)+( *:?-+:?)? *")
 _HOW = "Write one edge a line, as 'parent,child' or 'parent -> child', and start notes with '#'."
+_NAME_COLUMNS = "Head the columns 'parent,child' or 'child,parent'"
 
 
 def read_edges(path: FilePath, *, nodes: Iterable[str] | None = None) -> list[tuple[str, str]]:
@@ -63,7 +65,7 @@ def read_edges(path: FilePath, *, nodes: Iterable[str] | None = None) -> list[tu
             edges = list(_arrow_edges(lines, known))
         else:
             rows = _split("\n".join(lines), delimiter)
-            edges = _column_edges(rows, known, child_first=_comment_puts_child_first(text))
+            edges = _column_edges(rows, known, _top_comments(text))
         if not edges:
             raise InputError(f"The file holds no edges. {_HOW}")
         pairs = [(_node(a, line, known), _node(b, line, known)) for line, a, b in edges]
@@ -77,19 +79,38 @@ def _edge_lines(text: str, known: list[str] | None) -> list[str]:
     for line in text.split("\n"):
         start = line.lstrip()
         if heading := _TETRAD_HEADING.match(start):
-            section = heading[1].lower()
+            section, line = heading[1].lower(), start[heading.end() :]
         comment = start.startswith(_COMMENT_MARKS) and not start.startswith(marked_nodes)
-        if heading or comment or section not in (None, "edges"):
+        other_section = section not in (None, "edges") and not _ARROW.search(line)
+        if comment or other_section or _MARKDOWN_RULE.fullmatch(start):
             line = ""
         lines.append((_TETRAD_PROPERTIES if section else _TRAILING_NOTE).sub("", line))
     return lines
 
 
-def _comment_puts_child_first(text: str) -> bool:
-    """Whether the comments at the top include a header such as `# child, parent`."""
-    lines = filter(None, map(str.strip, text.split("\n")))
-    comments = takewhile(lambda line: line.startswith(_COMMENT_MARKS), lines)
-    return any(list(map(_role, re.findall(r"\w+", c))) == ["child", "parent"] for c in comments)
+def _top_comments(text: str) -> dict[int, str]:
+    """The comments above everything else, by line."""
+    lines = ((n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip())
+    return dict(takewhile(lambda item: item[1].startswith(_COMMENT_MARKS), lines))
+
+
+def _noted_columns(notes: dict[int, str]) -> tuple[int, int]:
+    """Where the parent and the child stand, going by a note such as `# columns: child, parent`."""
+    order = None
+    for line, note in notes.items():
+        names = re.sub(r" (?=(on|by)\b)", "_", note.rpartition(":")[2].strip("#/ \t"))
+        cells = re.split(r"[,;|\t]", _ARROW.sub(",", names))
+        if len(cells) == 1:  # "target variable" is one name
+            cells = [word for i, word in enumerate(names.split()) if not i or _meaning(word)]
+        columns = _header_columns(cells[:2], None)
+        if (order and columns and columns != order) or (
+            not columns and _CHILD_BEFORE_PARENT.search(note)
+        ):
+            raise InputError(
+                f"Line {line} ({shown(note)}) leaves the direction in doubt. {_NAME_COLUMNS}."
+            )
+        order = order or columns
+    return order or (0, 1)
 
 
 def _arrow_edges(lines: list[str], known: list[str] | None) -> Iterator[Edge]:
@@ -99,11 +120,15 @@ def _arrow_edges(lines: list[str], known: list[str] | None) -> Iterator[Edge]:
             continue
         parts = _ARROW.split(_LIST_MARK.sub("", line.strip('"')))
         names, arrows = [name.strip("\"'“” ") for name in parts[::2]], parts[1::2]
-        if not arrows and first and known is not None and not _mentions(line, known):
+        if not arrows and first and known is not None and not _suggests_edge(line, known):
             continue  # a title
         if not arrows or not all(names):
             raise InputError(f"Line {number} ({shown(line)}) is not an edge. {_HOW}")
-        is_header = first and _header_columns(names, known) is not None
+        is_header = (
+            first
+            and {"parent", "child"} <= set(map(_role, names))
+            and not any(_names_node(text, names) for text in known or lines[number:])
+        )
         first = False
         for (left, right), arrow in zip(pairwise(names), arrows, strict=True):
             if any(re.search(r"[,;\t]", n) and n not in (known or ()) for n in (left, right)):
@@ -126,25 +151,34 @@ def _split(text: str, declared: str | None) -> list[Row]:
     return list(split_rows(text, declared or (likeliest if counts[likeliest] else SPACES)))
 
 
-def _column_edges(rows: list[Row], known: list[str] | None, child_first: bool) -> list[Edge]:
+def _column_edges(rows: list[Row], known: list[str] | None, notes: dict[int, str]) -> list[Edge]:
     for position, header in enumerate(rows):
         if columns := _header_columns(header.cells, known):
             above, below = rows[:position], rows[position + 1 :]
             body = [row for row in below if row.cells != header.cells]  # joined files repeat it
             edges = [_edge_under_header(row, header, columns) for row in body]
             recurs = {header.cells[i] for i in columns} & {n for _, *pair in edges for n in pair}
-            if any(_could_be_edge(row, known) for row in above) or (recurs and known is None):
+            if not all(_is_title(row, below, known) for row in above) or (recurs and known is None):
                 raise InputError(
                     f"{header} could be a header or an edge. Pass `nodes`, or start every line "
                     "that is not an edge with '#'."
                 )
             return edges
 
-    rows = _without_heading(rows, known)
+    while len(rows) > 1 and len(rows[0].filled) != 2 and _is_title(rows[0], rows[1:], known):
+        if known is None and not (len(rows[0].filled) == 1 and rows[1].after_gap):
+            break
+        notes = notes | {rows[0].line: " ".join(rows[0].filled)}
+        rows = rows[1:]
     for row in rows:
         if len(row.filled) != 2 or row.cells[row.extent - 2 : row.extent] != row.filled:
             raise InputError(f"{row} is not a pair of names. {_HOW}")
-    parent, child = (1, 0) if child_first else (0, 1)
+    if len(rows) > 1 and _is_unclear_header(rows[0], rows[1:], known):
+        raise InputError(
+            f"{rows[0]} looks like a header, but does not tell which column holds the parents. "
+            f"{_NAME_COLUMNS}. If it is an edge, list its names in `nodes`."
+        )
+    parent, child = _noted_columns(notes) if rows else (0, 1)
     return [(row.line, row.filled[parent], row.filled[child]) for row in rows]
 
 
@@ -159,46 +193,59 @@ def _header_columns(cells: list[str], known: list[str] | None) -> tuple[int, int
     if known is not None and set(filter(None, cells)) <= set(known):
         return None
     roles = list(map(_role, cells))
-    if known and roles in (["child", None], [None, "parent"]) and set(cells).isdisjoint(known):
-        return 1, 0  # one known word is enough, as in "affected, cause"
     if "parent" in roles and "child" in roles:
         return roles.index("parent"), roles.index("child")
-    return None
+    told = [i for i, role in enumerate(roles) if role]
+    if len(told) != 1 or _meaning(cells[told[0]]) == "causes":  # a verb, or the node's causes?
+        return None
+    # One telling word is enough beside a bare "variable", or beside one name that is no node.
+    rest = [i for i, cell in enumerate(cells) if cell and not roles[i]]
+    others = [i for i in rest if not _meaning(cells[i])]
+    if len(rest) == 1 and known is not None and not _suggests_edge(" ".join(cells), known):
+        others = rest
+    if len(others) != 1:
+        return None
+    return (told[0], others[0]) if "parent" in roles else (others[0], told[0])
+
+
+def _meaning(name: str) -> str:
+    """The words that count in a column's name: `source` in `source_id` or `SourceNode`."""
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return " ".join(word for word in words if not _HEADER_FILLERS.fullmatch(word))
 
 
 def _role(name: str) -> str | None:
-    """Whether a column called `name` (`To`, `source_id`, `fromNode`) holds parents or children."""
-    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    word = " ".join(word for word in words if word not in _HEADER_FILLERS).removesuffix("s")
-    return "parent" if word in _PARENT_WORDS else "child" if word in _CHILD_WORDS else None
+    """Whether a column called `name` holds parents or children."""
+    if _PARENT_WORDS.fullmatch(meaning := _meaning(name)):
+        return "parent"
+    return "child" if _CHILD_WORDS.fullmatch(meaning) else None
 
 
-def _could_be_edge(row: Row, known: list[str] | None) -> bool:
+def _is_title(row: Row, below: list[Row], known: list[str] | None) -> bool:
+    if known is None and len(row.filled) == 2:
+        return False
+    nodes = known or list({name for other in below for name in other.filled})
+    return not any(_suggests_edge(cell, nodes) for cell in row.filled)
+
+
+def _is_unclear_header(row: Row, below: list[Row], known: list[str] | None) -> bool:
     if known is not None:
-        return any(_resembles_node(cell, known) for cell in row.filled)
-    return len(row.filled) == 2
+        return _is_title(row, below, known)
+    recurs = any(name in other.filled for other in below for name in row.filled)
+    return any(map(_role, row.filled)) and not recurs
 
 
-def _without_heading(rows: list[Row], known: list[str] | None) -> list[Row]:
-    """Drops titles and at most one header in other words, if they resemble no node."""
-    if known is None:
-        titled = len(rows) > 1 and len(rows[0].filled) == 1 and rows[1].after_gap
-        return rows[1:] if titled else rows
-    for position, row in enumerate(rows[:-1]):
-        if _could_be_edge(row, known):
-            return rows[position:]
-        if len(row.filled) == 2:
-            return rows[position + 1 :]
-    return rows[-1:]
+def _suggests_edge(text: str, nodes: list[str]) -> bool:
+    """Whether `text` has an arrow, a node or a misspelt node, as no title does."""
+    lowered = [node.lower() for node in nodes]
+    pieces = [text.lower(), *re.split(r"\s*[^\w ]+\s*", text.lower())]
+    misspelt = any(get_close_matches(piece, lowered, cutoff=0.75) for piece in pieces)
+    return misspelt or bool(_ARROW.search(text)) or _names_node(text.lower(), lowered)
 
 
-def _resembles_node(name: str, known: list[str]) -> bool:
-    alike = get_close_matches(name.lower(), [node.lower() for node in known], cutoff=0.75)
-    return bool(alike) or all(word in known for word in name.split())
-
-
-def _mentions(line: str, known: list[str]) -> bool:
-    return line in known or not set(re.split(r"[\s,;]+", line)).isdisjoint(known)
+def _names_node(text: str, nodes: list[str]) -> bool:
+    """Whether one of `nodes` stands in `text`, other than inside a longer word."""
+    return any(re.search(rf"(?<![^\W_]){re.escape(node)}(?![^\W_])", text) for node in nodes)
 
 
 def _node(name: str, line: int, known: list[str] | None) -> str:

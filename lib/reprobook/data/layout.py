@@ -25,6 +25,8 @@ EVIDENCE_ROWS = 20  # and the kind of a column on this many
 
 _PROSE_COMMENT = re.compile(r"(#+|//)(\s|$)")
 _RULE = re.compile(r":?[-=]{2,}[-=+: ]*")
+_MARKDOWN_RULE = re.compile(r":?-+:?")
+_OVERFLOW = re.compile(r"#{3,}")  # a spreadsheet's sign for a value too wide for its column
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -42,7 +44,7 @@ def find_table(text: str, expected: Collection[str]) -> Table:
     delimiter = delimiter or _choose_delimiter(text, expected)
     rows = list(split_rows(text, delimiter))
     position, header = _find_header(rows[:SAMPLE_ROWS], expected)
-    body = _data_rows(header, rows[position + 1 :])
+    body = _data_rows(header, rows[position + 1 :], delimiter)
     return Table(_named_columns(header, body), [row.line for row in body], delimiter)
 
 
@@ -120,7 +122,9 @@ def _find_header(rows: list[Row], expected: Collection[str]) -> tuple[int, Row]:
     extents = Counter(row.extent for row in plain if len(row.filled) > 1)
     width = extents.most_common(1)[0][0] if extents else 1
     position = rows.index(next(row for row in plain if row.extent >= width))
-    if _is_wide_title(rows[position], rows[position + 1 :], expected):
+    if expected:
+        position += _details_above_names(rows[position:], expected)
+    elif _is_wide_title(rows[position], rows[position + 1 :]):
         position += 1
     header, below = rows[position], rows[position + 1 :]
     numbers = sum(map(is_number, header.cells))
@@ -128,7 +132,7 @@ def _find_header(rows: list[Row], expected: Collection[str]) -> tuple[int, Row]:
 
     if position and not evident:
         above = rows[position - 1]
-        if above.commented and (named := _commented_header(above, header)):
+        if above.commented and (named := _commented_header(above, header, expected)):
             return position - 1, named
         if not above.commented and len(above.filled) > 1 and not header.after_gap:
             return position - 1, above  # a header that is too short, not a title
@@ -144,20 +148,33 @@ def _names_all(row: Row, expected: Collection[str]) -> bool:
     return bool(expected) and set(expected) <= set(row.cells)
 
 
-def _is_wide_title(row: Row, below: list[Row], expected: Collection[str]) -> bool:
+def _details_above_names(rows: list[Row], expected: Collection[str]) -> int:
+    """How many rows precede the first with all the expected names, unless they could be data."""
+    for position, row in enumerate(rows):
+        if _names_all(row, expected) and not row.commented:
+            columns = [row.cells.index(name) for name in expected]
+            could_be_data = any(
+                all(i < len(other.cells) and is_number(other.cells[i]) for i in columns)
+                for other in rows[1 : position + 1]
+                if not other.commented
+            )
+            return 0 if could_be_data else position
+    return 0
+
+
+def _is_wide_title(row: Row, below: list[Row]) -> bool:
     """Whether `row` is a title with as many cells as the header that follows it."""
     if len(below) < 2 or below[0].commented or any(map(is_number, below[0].cells)):
         return False
-    if expected:
-        return _names_all(below[0], expected) and not _names_all(row, expected)
     set_apart = below[0].after_gap and not below[1].after_gap
     return set_apart and _words_over_numbers(below[0], below[1:]) >= min(2, len(row.filled))
 
 
-def _commented_header(comment: Row, first: Row) -> Row | None:
-    """A header such as `# x y` from NumPy, or one whose first name is `#` or `#id`."""
+def _commented_header(comment: Row, first: Row, expected: Collection[str]) -> Row | None:
+    """A header such as `# x y` from NumPy, or one that starts with `#`, `#id` or `# of items`."""
     mark, *names = comment.cells
-    prose = _PROSE_COMMENT.match(mark)
+    is_name = mark.startswith("# of ") or mark in expected
+    prose = None if is_name else _PROSE_COMMENT.match(mark)
     if prose and prose.end() == len(mark):
         if comment.extent == first.extent + 1:
             return comment._replace(cells=names) if any(map(is_number, first.cells)) else None
@@ -180,9 +197,10 @@ def _holds_values(row: Row, below: list[Row]) -> bool:
     )
 
 
-def _data_rows(header: Row, rows: list[Row]) -> list[Row]:
+def _data_rows(header: Row, rows: list[Row], delimiter: str) -> list[Row]:
     width = header.extent
-    if rows and all(map(_RULE.fullmatch, rows[0].filled)):  # the line under a Markdown header
+    rules = (_RULE, _MARKDOWN_RULE) if delimiter == "|" else (_RULE,)  # elsewhere "-" is a gap
+    if rows and any(all(map(rule.fullmatch, rows[0].filled)) for rule in rules):
         rows = rows[1:]
     has_numbers = bool(_number_columns(rows))
     rows = [row for row in rows if not (row.commented and _is_comment(row, width, has_numbers))]
@@ -204,7 +222,8 @@ def _data_rows(header: Row, rows: list[Row]) -> list[Row]:
     if _is_second_header(rows[0], rows[1:]):
         raise InputError(
             f"{rows[0]} has words above columns of numbers, like units or a second header. "
-            f"Keep one header line: this one, or line {header.line}."
+            f"Keep one header line, this one or line {header.line}, and start the other with '# '. "
+            "If it is data, write numbers or NA."
         )
     return rows
 
@@ -214,8 +233,13 @@ def _is_comment(row: Row, width: int, has_numbers: bool) -> bool:
     first = row.filled[0]
     if not _PROSE_COMMENT.match(first):
         return len(row.cells) == 1 < width and not first.lstrip("#/")[:1].isdigit()
-    fits = len(row.filled) > 1 and row.extent <= width <= len(row.cells)
-    if fits and (not has_numbers or any(map(is_number, row.cells))):
+    fits = row.extent <= width <= len(row.cells)
+    if fits and _OVERFLOW.fullmatch(first):
+        raise InputError(
+            f"{row} has '###', which a spreadsheet shows for a value too wide for its column. "
+            "Widen the column and export again, or delete the line if it is a comment."
+        )
+    if fits and len(row.filled) > 1 and (not has_numbers or any(map(is_number, row.cells))):
         raise InputError(
             f"{row} could be a comment or a data row. Delete it, or quote its first cell."
         )
@@ -225,7 +249,10 @@ def _is_comment(row: Row, width: int, has_numbers: bool) -> bool:
 def _is_second_header(row: Row, below: list[Row]) -> bool:
     if any(map(is_number, row.cells)) or not _words_over_numbers(row, below):
         return False
-    return len(_number_columns(below)) > 1 or any(cell[0] in "([" for cell in row.filled)
+    column, *others = _number_columns(below)
+    if others or any(cell[0] in "([" for cell in row.filled):
+        return True
+    return len(below) > 1 and not any(is_text(other.cells[column]) for other in below)
 
 
 def _named_columns(header: Row, rows: list[Row]) -> dict[str, tuple[str, ...]]:
