@@ -56,7 +56,8 @@ def claims_table(claims: Iterable[Claim], page: str = "") -> str:
     rows = []
     for claim in claims:
         rule, evidence, *rest = claim_details(claim)
-        folded = f"<details><summary>Rule, paper and scope</summary>{'<br>'.join([rule, *rest])}</details>"
+        details = "<br>".join([rule, *rest])
+        folded = f"<details><summary>Rule, paper and scope</summary>{details}</details>"
         rows.append(
             [
                 f'<a href="{page}#{claim_anchor(claim)}">{claim["id"]}</a>',
