@@ -27,6 +27,7 @@ def use_style() -> None:
             "axes.spines.right": False,
             "axes.spines.top": False,
             "figure.constrained_layout.use": True,
+            "figure.constrained_layout.wspace": 0.05,
             "figure.figsize": (7.5, 3.6),
             "grid.color": "#E5E5E5",
             "image.cmap": "viridis",
