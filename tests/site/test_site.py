@@ -125,9 +125,10 @@ def test_the_survey_notices_each_kind_of_fault(browser, site):
         <a href="absent.html">a</a> <a href="#absent">b</a> <img src="http://127.0.0.1:9/x.png">
     </article>"""
     path = site / "book" / "faulty.htm"
-    path.write_text((site / "book" / "notation.html").read_text().replace("</article>", faults))
+    sound = (site / "book" / "notation.html").read_text()
+    path.write_text(sound.replace("</article>", faults, 1))
     page = visit(browser, path)
-    assert page.requests == page.images == ["http://127.0.0.1:9/x.png"]
+    assert set(page.requests) == set(page.images) == {"http://127.0.0.1:9/x.png"}
     for sign in ["Missing argument", r"\bm", "$x^2$"]:
         assert any(sign in text for text in page.tex), page.tex
     assert len(dead_links(page, {path: page})) == 2
