@@ -29,7 +29,7 @@ SURVEY = r"""async () => {
     tex: [
       ...all("mjx-merror, mjx-container [style*='color: red']"),
       ...all(".math").filter((node) => !node.querySelector("mjx-container")),
-    ].map((node) => node.textContent).concat(untypeset),
+    ].map((node) => node.closest(".math").textContent).concat(untypeset),
     images: all("article img")
       .filter((image) => !image.naturalWidth || !image.alt || /\.png$/.test(image.alt))
       .map((image) => image.src),
@@ -80,7 +80,9 @@ def visit(browser, path):
     tab, requests = browser.new_page(), []
     tab.route(lambda url: not url.startswith("file:"), lambda route: route.abort())
     tab.on("requestfailed", lambda request: requests.append(request.url))
-    tab.goto(path.as_uri(), wait_until="networkidle", timeout=120_000)
+    tab.set_default_timeout(120_000)
+    tab.goto(path.as_uri(), wait_until="load")  # a disk can fall idle before MathJax has started
+    tab.wait_for_load_state("networkidle")
     page = Page(**tab.evaluate(SURVEY), requests=requests)
     tab.close()
     return page
