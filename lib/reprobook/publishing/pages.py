@@ -56,8 +56,8 @@ def run_times(results: Results) -> str:
         rows.append(
             [
                 _link(chapter, md.literal(chapter.slug)),
-                machine["date"],
-                format_duration(result.record["seconds"]),
+                machine["date"].replace("-", "\N{NON-BREAKING HYPHEN}"),
+                format_duration(result.record["seconds"]).replace(" ", "\N{NO-BREAK SPACE}"),
                 format_duration(read_record(chapter.smoke_record)["seconds"]),
                 f"{machine['trials']['total']:,}",
                 md.literal(", ".join([*hardware, machine["system"]])),
