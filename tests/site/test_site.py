@@ -17,8 +17,10 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 BROWSERS = ["chromium", "chromium-browser", "google-chrome"]
 
+TYPESET = "() => !document.querySelector('.math') || !!document.querySelector('mjx-container')"
 SURVEY = r"""async () => {
   await window.MathJax?.startup?.promise;
+  await document.fonts.ready;
   const all = (selector) => [...document.querySelectorAll(selector)];
   const prose = document.querySelector("article")?.cloneNode(true);
   prose?.querySelectorAll("pre, code, mjx-container, script").forEach((node) => node.remove());
@@ -81,8 +83,8 @@ def visit(browser, path):
     tab.route(lambda url: not url.startswith("file:"), lambda route: route.abort())
     tab.on("requestfailed", lambda request: requests.append(request.url))
     tab.set_default_timeout(120_000)
-    tab.goto(path.as_uri(), wait_until="load")  # a disk can fall idle before MathJax has started
-    tab.wait_for_load_state("networkidle")
+    tab.goto(path.as_uri(), wait_until="load")
+    tab.wait_for_function(TYPESET, polling=200)  # "networkidle" is unreliable on file://
     page = Page(**tab.evaluate(SURVEY), requests=requests)
     tab.close()
     return page
